@@ -1,0 +1,1 @@
+"""Starter strategies, shipped as data."""
