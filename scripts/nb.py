@@ -22,8 +22,8 @@ KERNEL = {"display_name": "python3", "language": "python", "name": "python3"}
 BUILT = ("nbs", "runner", "zhuge")
 
 
-def ruff_format(*paths: Path) -> None:
-    subprocess.run([sys.executable, "-m", "ruff", "format", "--quiet", *paths], check=True)
+def ruff(command: str, *arguments: str | Path) -> None:
+    subprocess.run([sys.executable, "-m", "ruff", command, "--quiet", *arguments], check=True)
 
 
 def draft_of(notebook: Path) -> tuple[Path, Path]:
@@ -57,7 +57,8 @@ def save_draft(notebook: Path) -> None:
 
 
 def export(notebooks: list[Path]) -> None:
-    ruff_format(*notebooks)
+    ruff("check", "--select", "I", "--fix", *notebooks)
+    ruff("format", *notebooks)
     modules = []
     for notebook in notebooks:
         nbdev_clean.__wrapped__(str(notebook), clear_all=True)
@@ -66,7 +67,7 @@ def export(notebooks: list[Path]) -> None:
             modules.append(ROOT / "zhuge" / notebook.relative_to(ROOT / "nbs/lib").with_suffix(".py"))
             (modules[-1].parent / "__init__.py").touch()
     if modules:
-        ruff_format(*modules)
+        ruff("format", *modules)
 
 
 def build() -> None:

@@ -38,6 +38,7 @@ def concerning(subject: object, *also: type[Exception]) -> Iterator[None]:
     try:
         yield
     except ZhugeError as error:
-        raise type(error)(f"{subject}: {error}") from error.__cause__
+        error.args = (f"{subject}: {error}",)
+        raise
     except also as error:
         raise ZhugeError(f"{subject}: {getattr(error, 'strerror', None) or error}") from error

@@ -1,0 +1,28 @@
+"""The `zhuge` command. Each command imports what it needs when it runs, so that `halt` never waits for pandas."""
+
+import sys
+
+import typer
+
+from zhuge.core.errors import ZhugeError
+
+from . import operations, research
+
+app = typer.Typer(
+    help="Research and run crypto-futures strategies. Start with `zhuge demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    callback=operations.choose_settings,
+)
+app.add_typer(operations.app)
+app.add_typer(research.app)
+
+
+def main() -> None:
+    try:
+        app()
+    except ZhugeError as error:
+        print(f"zhuge: {error}", file=sys.stderr)
+        sys.exit(2)

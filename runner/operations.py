@@ -1,0 +1,164 @@
+"""Commands that run a desk, look at it or command it."""
+
+import signal
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from zhuge.core.errors import ZhugeError, concerning
+
+from .options import Json, SettingsFile, Simulated, read_settings
+from .output import print_json, print_refusals, print_status, print_trades, start_logging
+
+app = typer.Typer()
+Seed = Annotated[int | None, typer.Option(min=0, help="Chooses the simulated market.")]
+FLATTEN_SECONDS = 60
+ENV_EXAMPLE = """\
+# Copy to .env, which stays out of git. The environment wins over it.
+# Paper trading needs no key.
+
+# Where the journal is kept. Default: your user data folder.
+# ZHUGE_HOME=
+
+# Any setting, as ZHUGE_<SECTION>__<KEY>.
+# ZHUGE_VENUE__NAME=okx
+"""
+NEXT_STEPS = """
+Next:
+  zhuge init                     write settings.ini and the starter strategies here, to edit
+  zhuge backtest trend BTC.csv   test a strategy on your own candles
+  zhuge live                     trade on paper at a real venue's prices; needs no key"""
+
+
+def choose_settings(settings: SettingsFile = None) -> None:
+    """Lets `--settings` stand before the command."""
+
+
+@app.command()
+def demo(
+    context: typer.Context,
+    days: Annotated[int, typer.Option(min=1, max=3_650)] = 30,
+    seed: Seed = None,
+    settings: SettingsFile = None,
+    json: Json = False,
+) -> None:
+    """Run the live loop on a simulated market, fast. Nothing is kept unless ZHUGE_HOME is set."""
+    from zhuge.core.home import environment, home_folder
+    from zhuge.desk import status as desk
+    from zhuge.desk.daemon import run_demo
+    from zhuge.desk.records import open_journal
+
+    chosen = read_settings(context, settings)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        home = home_folder() if environment().get("ZHUGE_HOME") else Path(scratch)
+        run_demo(home, chosen, days, seed)
+        report, records = desk.status(home, lambda: chosen.paper.cash), open_journal(home)
+        if json:
+            return print_json(report)
+        print(f"{days} days on a SIMULATED market. The prices are made up, so the result says nothing about real ones.")
+        print_trades(records.trades)
+        print_refusals(records.refusals)
+    print()
+    print_status(report)
+    return print(NEXT_STEPS)
+
+
+@app.command()
+def live(
+    context: typer.Context,
+    simulated: Simulated = False,
+    speed: Annotated[float | None, typer.Option(min=0.001, help="Simulated seconds a second; 60 by default.")] = None,
+    seed: Seed = None,
+    settings: SettingsFile = None,
+) -> None:
+    """Trade on paper until stopped, at the venue's public prices."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until the daemon takes over
+    chosen = read_settings(context, settings)
+    if not simulated and (speed or seed is not None):
+        raise ZhugeError("--speed and --seed go with --simulated.")
+    from zhuge.core.home import home_folder
+    from zhuge.desk.daemon import run_daemon
+
+    start_logging(simulated)
+    run_daemon(home_folder(simulated), chosen, simulated=simulated, speed=speed or 60, seed=seed)
+
+
+@app.command()
+def status(
+    context: typer.Context, simulated: Simulated = False, settings: SettingsFile = None, json: Json = False
+) -> None:
+    """Show equity, positions and whether the desk is running or halted."""
+    from zhuge.desk import status as desk
+
+    report = desk.status(desk.find_home(simulated), lambda: read_settings(context, settings).paper.cash)
+    if json:
+        return print_json(report)
+    state = "running" if report["running"] else "stopped" if report["prices"] else "not started yet"
+    print(f"The paper desk in {report['home']} is {state}.")
+    return print_status(report)
+
+
+@app.command()
+def halt(
+    reason: Annotated[str, typer.Option(help="Kept in the journal.")] = "the owner asked",
+    simulated: Simulated = False,
+    settings: SettingsFile = None,
+) -> None:
+    """Refuse new entries until `resume`. Stops and exits keep working. Works with the daemon stopped."""
+    from zhuge.desk import status as desk
+
+    desk.command(home := desk.find_home(simulated), "halt", " ".join(reason.split()) or "the owner asked")
+    print(f"Halted the desk in {home}: no new entries until `zhuge resume`.")
+
+
+@app.command()
+def resume(simulated: Simulated = False, settings: SettingsFile = None) -> None:
+    """Allow entries again. After a drawdown halt, the peak restarts from today's equity."""
+    from zhuge.desk import status as desk
+
+    desk.command(home := desk.find_home(simulated), "resume")
+    print(f"Resumed the desk in {home}.")
+
+
+@app.command()
+def flatten(
+    context: typer.Context, simulated: Simulated = False, settings: SettingsFile = None, json: Json = False
+) -> None:
+    """Close every position and halt. With no daemon running, it runs the desk until that is done."""
+    from zhuge.desk import status as desk
+
+    home, deadline = desk.find_home(simulated), time.monotonic() + FLATTEN_SECONDS
+    desk.command(home, "flatten")
+    while (report := desk.status(home, lambda: read_settings(context, settings).paper.cash))["flattening"]:
+        if time.monotonic() > deadline:
+            raise ZhugeError("No price has come to close at. The desk is halted, and will close when one does.")
+        if not report["running"]:
+            from zhuge.desk.daemon import run_daemon
+
+            start_logging(report["simulated"])
+            run_daemon(
+                home, read_settings(context, settings), simulated=report["simulated"], flat_within=FLATTEN_SECONDS
+            )
+            deadline = 0
+        time.sleep(0.1)
+    (print_json if json else print_status)(report)
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument()] = Path()) -> None:
+    """Write settings.ini, .env.example and the starter strategies. Files that exist are left alone."""
+    from zhuge.core.settings import settings_template
+    from zhuge.strategy.definition import starter_files
+
+    files = {"settings.ini": settings_template(), ".env.example": ENV_EXAMPLE}
+    for name, text in (files | {f"strategies/{path.name}": path.read_text() for path in starter_files()}).items():
+        path = folder / name
+        print(f"{'Kept ' if path.exists() else 'Wrote'} {path}")
+        if not path.exists():
+            with concerning(path, OSError):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_text(text, encoding="utf-8")

@@ -1,0 +1,1 @@
+"""Timings, each beside its peer's in the same run. `make bench` runs them all."""
