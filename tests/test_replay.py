@@ -58,6 +58,6 @@ def test_strategies_and_symbols_share_one_account():
 
 def test_replay_runs_inside_an_event_loop_as_in_jupyter():
     async def cell():
-        return zg.replay(find_strategy("trend"), wild(0, swing=0.003))
+        return zg.replay(find_strategy("trend"), zg.simulated_candles(days=60))
 
     assert len(asyncio.run(cell()).trades)

@@ -37,7 +37,6 @@ class StrategyProposer:
     def read(self, bar: Closed, held: Intent | None) -> tuple[bool, Intent | None]:
         """Whether to close the position that `held` opened, and the entry to propose, if any."""
         self.plan_for(bar.bars)
-        actions = bar.bars, unpack(self._plan.signals, len(bar.bars)).T
         actions = self._actions[bar.row].tolist()
         mine = held.side if held and (held.proposer, held.name) == ("strategy", self.strategy.name) else 0
         leave = bool(held and mine and bar.time > held.time and actions[LEAVE_LONG if mine > 0 else LEAVE_SHORT])

@@ -9,15 +9,17 @@ __all__ = [
     "STANDARD",
     "milliseconds",
     "time_index",
-    "check_candles",
     "Bars",
+    "check_candles",
     "with_funding",
     "resample",
 ]
 
 # %% ../../nbs/lib/market/candles.ipynb #f60bb56f
-from collections.abc import Hashable
+from collections import Counter
+from collections.abc import Callable, Hashable
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -34,7 +36,12 @@ STANDARD = (*PRICES, "volume", "funding", "open_interest")
 
 def milliseconds(index: pd.Index) -> NDArray[np.int64]:
     """An index of times as the integers that the loop counts in."""
-    return pd.DatetimeIndex(index, copy=False).as_unit("ms").asi8
+    times = index if isinstance(index, pd.DatetimeIndex) else pd.DatetimeIndex(index)
+    return _in_milliseconds(times.asi8, times.unit)
+
+
+def _in_milliseconds(ticks: NDArray[np.int64], unit: str) -> NDArray[np.int64]:
+    return ticks * 1000 if unit == "s" else ticks // {"ms": 1, "us": 10**3, "ns": 10**6}[unit]
 
 
 def time_index(moments: object) -> pd.DatetimeIndex:
@@ -43,21 +50,19 @@ def time_index(moments: object) -> pd.DatetimeIndex:
 
 
 # %% ../../nbs/lib/market/candles.ipynb #1be52e55
-def check_candles(frame: pd.DataFrame) -> pd.DataFrame:
-    """`frame` as candles, or a `ZhugeError` that names the first bad row. `frame` itself is left alone."""
+def _shaped(frame: pd.DataFrame) -> pd.DataFrame:
+    """A view of `frame` with the standard names and a UTC index. Later edits to `frame` do not reach it."""
     if not isinstance(frame, pd.DataFrame):
         raise ZhugeError(f"Candles must be a DataFrame, not {type(frame).__name__}. zg.read_candles reads a file.")
-    frame = _indexed_by_time(frame.rename(columns=_standard_name))
-    if missing := [name for name in PRICES if name not in frame.columns]:
-        raise ZhugeError(f"The candles have no {' or '.join(missing)} column, only {list(frame.columns)[:20]}.")
-    if frame.columns.has_duplicates:
-        raise ZhugeError(f"The candles have two columns named {frame.columns[frame.columns.duplicated()][0]!r}.")
-    for name in frame.columns.intersection(list(STANDARD)):
-        if frame[name].dtype != np.float64:
-            with concerning(f"The {name} column", ValueError, TypeError):
-                frame[name] = frame[name].astype(np.float64)
-    _check_prices(frame)
-    return _in_order(frame)
+    if not len(frame):
+        raise ZhugeError("There are no candles: the table is empty.")
+    given = frame.columns.tolist()
+    names = list(map(_standard_name, given))
+    if missing := [name for name in PRICES if name not in names]:
+        raise ZhugeError(f"The candles have no {' or '.join(missing)} column, only {given[:20]}.")
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise ZhugeError(f"The candles have two columns named {twice[0]!r}.")
+    return _indexed_by_time(frame.copy(deep=False) if names == given else frame.set_axis(names, axis="columns"))
 
 
 def _standard_name(name: Hashable) -> Hashable:
@@ -65,8 +70,6 @@ def _standard_name(name: Hashable) -> Hashable:
 
 
 def _indexed_by_time(frame: pd.DataFrame) -> pd.DataFrame:
-    if frame.empty:
-        raise ZhugeError("There are no candles: the table is empty.")
     if not isinstance(frame.index, pd.DatetimeIndex) and len(
         times := frame.select_dtypes(["datetime", "datetimetz"]).columns
     ):
@@ -75,29 +78,12 @@ def _indexed_by_time(frame: pd.DataFrame) -> pd.DataFrame:
         raise ZhugeError("Candles need their times as a DatetimeIndex or a datetime column.")
     if index.hasnans:
         raise ZhugeError(f"Row {index.isna().argmax() + 1} has no time.")
-    return frame.set_axis((index.tz_convert("UTC") if index.tz else index.tz_localize("UTC")).rename("time"))
+    if str(index.tz) != "UTC" or index.name != "time":
+        frame.index = (index.tz_convert("UTC") if index.tz else index.tz_localize("UTC")).rename("time")
+    return frame
 
 
-# %% ../../nbs/lib/market/candles.ipynb #f5b8a53a
-def _check_prices(frame: pd.DataFrame) -> None:
-    def refuse(bad: NDArray[np.bool_], fault: str) -> None:
-        if bad.any():
-            row = int(bad.argmax())
-            raise ZhugeError(f"Row {row + 1} ({frame.index[row]}): {fault.format(**frame.iloc[row].rename(str))}.")
-
-    for name in PRICES:
-        prices = frame[name].to_numpy()
-        if not (prices.min() > 0 and prices.max() < np.inf):
-            refuse(~np.isfinite(prices) | (prices <= 0), f"{name} is {{{name}}}, which is not a price")
-    refuse(frame["high"].to_numpy() < frame["low"].to_numpy(), "the high, {high}, is under the low, {low}")
-    if "funding" in frame.columns:
-        refuse(abs(frame["funding"].to_numpy()) >= 1, "funding is {funding}; it is a share of notional, such as 0.0001")
-
-
-def _in_order(frame: pd.DataFrame) -> pd.DataFrame:
-    times = pd.DatetimeIndex(frame.index, copy=False).asi8
-    if (times[1:] > times[:-1]).all():
-        return frame
+def _sorted(frame: pd.DataFrame) -> pd.DataFrame:
     frame = frame.sort_index(kind="stable")
     frame = frame[~frame.reset_index(names="_time").duplicated().to_numpy()]
     if frame.index.has_duplicates:
@@ -105,20 +91,23 @@ def _in_order(frame: pd.DataFrame) -> pd.DataFrame:
     return frame
 
 
-# %% ../../nbs/lib/market/candles.ipynb #ae178333
+# %% ../../nbs/lib/market/candles.ipynb #f5b8a53a
 class Bars:
     """Checked candles. `bars[name]` is a column as floats; `time` and `bar_ms` are in milliseconds."""
 
     def __init__(self, candles: pd.DataFrame, length: int | None = None) -> None:
-        self.frame = check_candles(candles)
+        self.frame, self._columns = _shaped(candles), dict[str, Floats]()
+        self.names = frozenset(self.frame.columns.tolist()) | {"time", "bar_ms"}
+        self._check_prices()
+        ticks = self.index.asi8
+        if not (ticks[1:] > ticks[:-1]).all():
+            self.frame, self._columns = _sorted(self.frame), {}
         self.shape: tuple[int, ...] = (len(self.frame),)
-        self.names = frozenset(map(str, self.frame.columns)) | {"time", "bar_ms"}
-        self.times = milliseconds(self.frame.index)
-        self.length = length or _usual_step(self.times)
-        self._columns: dict[str, Floats] = {}
+        steps = np.sort(np.diff(_in_milliseconds(self.index.asi8[:10_000], self.index.unit)))
+        self.length = length or (max(1, int(steps[(len(steps) - 1) // 2])) if len(steps) else DAY)
 
     def __len__(self) -> int:
-        return len(self.times)
+        return self.shape[0]
 
     def __getitem__(self, name: str) -> Floats:
         if name not in self._columns:
@@ -127,11 +116,13 @@ class Bars:
             self._columns[name] = column
         return self._columns[name]
 
-    def _read(self, name: str) -> object:
-        if name in ("time", "bar_ms"):
-            return self.times if name == "time" else np.full(len(self), self.length)
-        with concerning(f"The {name} column is not numbers", ValueError, TypeError):
-            return self.frame[name].to_numpy(np.float64, na_value=0.0 if name == "funding" else np.nan)
+    @property
+    def index(self) -> pd.DatetimeIndex:
+        return cast(pd.DatetimeIndex, self.frame.index)
+
+    @cached_property
+    def times(self) -> NDArray[np.int64]:
+        return milliseconds(self.index)
 
     @cached_property
     def gaps(self) -> pd.DataFrame:
@@ -139,13 +130,38 @@ class Bars:
         steps = np.diff(self.times)
         before = np.flatnonzero(steps > self.length * 3 // 2)
         return pd.DataFrame(
-            {"after": self.frame.index[before], "missing": np.rint(steps[before] / self.length).astype(int) - 1}
+            {"after": self.index[before], "missing": np.rint(steps[before] / self.length).astype(int) - 1}
         )
 
+    def _read(self, name: str) -> object:
+        if name in ("time", "bar_ms"):
+            return self.times if name == "time" else np.full(len(self), self.length)
+        with concerning(f"The {name} column is not numbers", ValueError, TypeError):
+            values = self.frame[name].to_numpy(np.float64)
+        return np.where(np.isnan(values), 0, values) if name == "funding" else values
 
-def _usual_step(times: NDArray[np.int64]) -> int:
-    steps = np.diff(times[:10_000])
-    return max(1, int(np.quantile(steps, 0.5, method="lower"))) if len(steps) else DAY
+    def _check_prices(self) -> None:
+        def refuse(bad: NDArray[np.bool_], fault: Callable[[int], str]) -> None:
+            if bad.any():
+                row = int(bad.argmax())
+                raise ZhugeError(f"Row {row + 1} ({self.index[row]}): {fault(row)}.")
+
+        for name in PRICES:
+            if not (self[name].min() > 0 and self[name].max() < np.inf):
+                bad = ~np.isfinite(self[name]) | (self[name] <= 0)
+                refuse(bad, lambda row, name=name: f"{name} is {self[name][row]}, which is not a price")  # type: ignore[misc]
+        high, low = self["high"], self["low"]
+        refuse(high < low, lambda row: f"the high, {high[row]}, is under the low, {low[row]}")
+        if "funding" in self.names:
+            refuse(abs(self["funding"]) >= 1, lambda row: "funding is a share of notional, such as 0.0001")
+
+
+def check_candles(frame: pd.DataFrame) -> pd.DataFrame:
+    """`frame` as candles, or a `ZhugeError` that names the first bad row. `frame` itself is left alone."""
+    bars = Bars(frame)
+    return bars.frame.assign(
+        **{name: bars[name] for name in STANDARD if name in bars.names and bars.frame[name].dtype != float}
+    )
 
 
 # %% ../../nbs/lib/market/candles.ipynb #a17d255f
@@ -161,7 +177,7 @@ def with_funding(candles: pd.DataFrame, rates: "pd.Series[float]") -> pd.DataFra
 # %% ../../nbs/lib/market/candles.ipynb #5be7af20
 def resample(candles: pd.DataFrame, timeframe: str, *, length: int | None = None) -> pd.DataFrame:
     """`candles` as bars of a longer `timeframe`. `length` is their own in milliseconds, if too few rows show it."""
-    bars, longer = Bars(candles, length), bar_length(timeframe)
+    bars, longer = Bars(check_candles(candles), length), bar_length(timeframe)
     if longer % bars.length or ((bars.times - bar_origin(bars.length)) % bars.length).any():
         raise ZhugeError(f"{timeframe} bars in UTC cannot be built from these {timeframe_of(bars.length)} candles.")
     opens = bars.times - (bars.times - bar_origin(longer)) % longer

@@ -63,13 +63,14 @@ def _minutes(symbol: str, seed: int, day: int) -> Floats:
         np.random.default_rng([seed, 0, day + 1]),
         np.random.default_rng([seed, crc32(symbol.encode()), day + 1]),
     )
-    scale = days.volatility[day] / count**0.5
+    activity = np.repeat(market.lognormal(-0.16, 0.4, 24), 60)  # some hours are busier than others
+    scale = activity * days.volatility[day] / count**0.5
     moves = scale * (0.8 * market.normal(size=count) + 0.6 * own.normal(size=count))
     moves[market.integers(count)] += days.shock[day + 1]
     moves += (days.level[day + 1] - days.level[day] - moves.sum()) / count
     path = np.exp(days.level[day] + np.r_[0, np.cumsum(moves)])
     opens, closes, wicks = path[:-1], path[1:], 1 + scale * own.random((2, count)) / 2
-    volume = 2e5 * own.lognormal(0, 0.5, count) * (0.5 + abs(moves) / 1e-3) / closes
+    volume = 2e5 * activity * own.lognormal(0, 0.5, count) * (0.5 + abs(moves) / 1e-3) / closes
     funding = np.zeros(count)
     funding[:: 8 * HOUR // MINUTE] = 1e-4 + 0.02 * days.drift[day] + own.normal(0, 5e-5, 3)
     prices = [opens, np.maximum(opens, closes) * wicks[0], np.minimum(opens, closes) / wicks[1], closes]
