@@ -13,8 +13,9 @@ test: .venv/.dev  ## Run pytest, then every notebook
 	$(GUARDED) $(BIN)/pytest -q -n 2
 	home=$$(mktemp -d) && trap 'rm -rf "$$home"' EXIT && ZHUGE_HOME=$$home $(GUARDED) $(BIN)/nbdev-test --n-workers 2
 
-build: .venv/.dev  ## Export the notebooks to zhuge/
+build: .venv/.dev  ## Export the notebooks to zhuge/, and regenerate the function reference
 	$(BIN)/python scripts/nb.py build
+	$(BIN)/zhuge features --markdown > docs/functions.md
 
 lint: .venv/.dev  ## Style, types, layers, and that zhuge/ matches the notebooks
 	$(BIN)/ruff check .

@@ -41,4 +41,5 @@ def concerning(subject: object, *also: type[Exception]) -> Iterator[None]:
         error.args = (f"{subject}: {error}",)
         raise
     except also as error:
-        raise ZhugeError(f"{subject}: {getattr(error, 'strerror', None) or error}") from error
+        cause = repr(error) if isinstance(error, KeyError) else getattr(error, "strerror", None) or error
+        raise ZhugeError(f"{subject}: {cause}") from error

@@ -25,7 +25,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..core.clock import DAY, MINUTE, bar_length, bar_origin, timeframe_of
+from ..core.clock import MINUTE, bar_length, bar_origin, timeframe_of
 from ..core.errors import ZhugeError, concerning
 
 # %% ../../nbs/lib/market/candles.ipynb #ea8eb44e
@@ -104,7 +104,7 @@ class Bars:
             self.frame, self._columns = _sorted(self.frame), {}
         self.shape: tuple[int, ...] = (len(self.frame),)
         steps = np.sort(np.diff(_in_milliseconds(self.index.asi8[:10_000], self.index.unit)))
-        self.length = length or (max(1, int(steps[(len(steps) - 1) // 2])) if len(steps) else DAY)
+        self.length = length or (max(1, int(steps[(len(steps) - 1) // 2])) if len(steps) else MINUTE)
 
     def __len__(self) -> int:
         return self.shape[0]

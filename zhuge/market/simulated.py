@@ -16,7 +16,7 @@ import pandas as pd
 from ..core.clock import DAY, HOUR, MINUTE, bar_length, bar_open
 from ..core.errors import ZhugeError
 from ..core.instruments import Instrument, exact, market_name
-from .candles import Floats, resample, time_index
+from .candles import STANDARD, Floats, resample, time_index
 
 # %% ../../nbs/lib/market/simulated.ipynb #202c8536
 PRESENT = 25_567 * DAY  # 2040-01-01, where simulated desks start
@@ -41,6 +41,7 @@ class _Days(NamedTuple):
     drift: Floats
     volatility: Floats
     shock: Floats
+    crowd: Floats  # the log of open interest at each midnight
 
 
 @lru_cache(64)
@@ -52,12 +53,15 @@ def _days(symbol: str, seed: int) -> _Days:
     shock = swing * (market.random(_DAYS) < 1 / 60) * market.normal(-0.02, 0.05, _DAYS)
     walk = np.cumsum(drift + shock + volatility * (0.8 * market.normal(size=_DAYS) + 0.6 * own.normal(size=_DAYS)))
     level = walk - pd.Series(walk).ewm(halflife=365).mean().to_numpy()
-    return _Days(level - level[_PAST_DAYS] + np.log(price), drift, volatility, shock)
+    crowd = pd.Series(own.normal(0, 0.5, _DAYS) - 20 * abs(shock)).ewm(halflife=10).mean().to_numpy() + np.log(
+        5e9 / price
+    )
+    return _Days(level - level[_PAST_DAYS] + np.log(price), drift, volatility, shock, crowd)
 
 
 # %% ../../nbs/lib/market/simulated.ipynb #b6e8ad2a
 def _minutes(symbol: str, seed: int, day: int) -> Floats:
-    """One day as rows of open, high, low, close, volume and funding."""
+    """One day as rows of open, high, low, close, volume, funding and open interest."""
     days, count = _days(symbol, seed), DAY // MINUTE
     market, own = (
         np.random.default_rng([seed, 0, day + 1]),
@@ -75,7 +79,8 @@ def _minutes(symbol: str, seed: int, day: int) -> Floats:
     funding[:: 8 * HOUR // MINUTE] = 1e-4 + 0.02 * days.drift[day] + own.normal(0, 5e-5, 3)
     prices = [opens, np.maximum(opens, closes) * wicks[0], np.minimum(opens, closes) / wicks[1], closes]
     decimals = 5 - int(np.log10(_COINS.get(symbol, _OTHER_COIN)[0]))
-    return np.column_stack([*np.round(prices, decimals), volume, funding.round(6)])
+    interest = np.exp(np.linspace(days.crowd[day], days.crowd[day + 1], count) + own.normal(0, 0.002, count))
+    return np.column_stack([*np.round(prices, decimals), volume, funding.round(6), interest])
 
 
 def simulated_between(symbol: str, timeframe: str, start: int, end: int, seed: int) -> pd.DataFrame:
@@ -87,7 +92,7 @@ def simulated_between(symbol: str, timeframe: str, start: int, end: int, seed: i
         raise ZhugeError("The simulated market takes a seed of 0 or more, and covers 10 years back and 30 ahead.")
     rows = np.concatenate([_minutes(symbol, seed, day) for day in range(first, last + 1)])
     times = _FIRST + first * DAY + MINUTE * np.arange(len(rows))
-    minutes = pd.DataFrame(rows, time_index(times), ["open", "high", "low", "close", "volume", "funding"])
+    minutes = pd.DataFrame(rows, time_index(times), list(STANDARD))
     candles = resample(minutes[(times >= start) & (times < end)], timeframe, length=MINUTE)
     candles.attrs.update(symbol=symbol, simulated=True)
     return candles

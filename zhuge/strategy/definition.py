@@ -40,10 +40,9 @@ class Rules(NamedTuple):
     trail: Node | None
     max_bars: int
 
-    @property
-    def reach(self) -> int:
+    def reach(self, bar_ms: int) -> int:
         """The bars that pass before every rule has a value."""
-        return max(part.reach for part in self if isinstance(part, Node))
+        return max(part.reach + part.wait // bar_ms for part in self if isinstance(part, Node))
 
 
 def _distance(field: str, graph: Node) -> Node:

@@ -7,7 +7,7 @@ __all__ = ["Bits", "pack", "unpack", "Evaluator", "evaluate"]
 
 # %% ../../nbs/lib/strategy/evaluation.ipynb #b903eeff
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any
 
@@ -15,8 +15,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ..core.clock import timeframe_of
 from ..core.errors import ZhugeError
-from ..market.candles import PRICES, Bars, Floats
+from ..market.candles import PRICES, Bars, Floats, milliseconds, resample
+from ..market.panel import Panel
 from .functions import Function
 from .language import FUNCTIONS, build, check_names, scope_of
 from .nodes import COMPARISONS, OPERATORS, Node, numeric
@@ -47,6 +49,9 @@ def _previous(bits: Bits) -> Bits:
 def _apply(function: Function, numbers: tuple[float, ...], inputs: list[Floats], complete: bool) -> Floats:
     """The function's values, with a row for each output when it has several."""
     assert callable(function.body)
+    if inputs[0].ndim == 2:
+        rows = [_apply(function, numbers, list(market), complete) for market in zip(*inputs, strict=True)]
+        return np.array(rows).swapaxes(0, -2)
     if not complete and not (known := ~reduce(np.logical_or, map(np.isnan, inputs))).all():
         values = _apply(function, numbers, [series[known] for series in inputs], complete=True)
         spread = np.full((*values.shape[:-1], len(known)), np.nan)
@@ -59,11 +64,28 @@ def _apply(function: Function, numbers: tuple[float, ...], inputs: list[Floats],
     return values
 
 
-# %% ../../nbs/lib/strategy/evaluation.ipynb #70a4bbde
-class Evaluator:
-    """Computes graphs on one market's bars."""
+# %% ../../nbs/lib/strategy/evaluation.ipynb #f2298b31
+def _on_longer_bars(bars: Bars, length: int, part: Node) -> Floats:
+    longer = resample(bars.frame, timeframe_of(length), length=bars.length)
+    if longer.empty:
+        return np.full(len(bars), np.nan)
+    closed = milliseconds(longer.index).searchsorted(bars.times + bars.length - length, side="right")
+    return np.append(np.nan, Evaluator(Bars(longer, length))(part))[closed]
 
-    def __init__(self, bars: Bars, cache_bytes: int = 64 << 20) -> None:
+
+# %% ../../nbs/lib/strategy/evaluation.ipynb #70a4bbde
+_UNBOUNDED = ("Math Transform", "Statistic Functions", "Volume Indicators")  # these can give an infinity
+
+
+def _finite(values: Floats) -> Floats:
+    values[np.isinf(values)] = np.nan
+    return values
+
+
+class Evaluator:
+    """Computes graphs on one market's bars, or on a panel of markets."""
+
+    def __init__(self, bars: Bars | Panel, cache_bytes: int = 64 << 20) -> None:
         self.bars = bars
         self._cache: OrderedDict[str, NDArray[Any]] = OrderedDict()
         self._room = cache_bytes
@@ -81,6 +103,9 @@ class Evaluator:
             self._room += self._cache.popitem(last=False)[1].nbytes + 300
         return values
 
+    def _by_market(self, compute: Callable[[Bars], Floats]) -> Floats:
+        return compute(self.bars) if isinstance(self.bars, Bars) else np.array(list(map(compute, self.bars.members)))
+
     def _operand(self, part: Node) -> Any:
         return part.args[0] if part.op == "number" else self(part)
 
@@ -93,16 +118,20 @@ class Evaluator:
                 return reduce(np.bitwise_and if op == "and" else np.bitwise_or, map(self, conditions))
             case "previous", condition:
                 return _previous(self(condition))
+            case "call", function, numbers if function.sees == "candles":
+                return self._by_market(lambda bars: function.body(bars.frame, *numbers))
             case "call", function, numbers, *inputs:
-                complete = all(one.op == "column" and one.args[0] in PRICES for one in inputs)
-                return _apply(function, numbers, [self(one) for one in inputs], complete)
+                complete = function.sees == "all" or all(one.op == "column" and one.args[0] in PRICES for one in inputs)
+                values = _apply(function, numbers, [self(one) for one in inputs], complete)
+                return values if function.group not in _UNBOUNDED else _finite(values)
+            case "higher", length, rule:
+                return self._by_market(lambda bars: _on_longer_bars(bars, length, rule))
             case "output", outputs, which:
                 return np.asarray(self(outputs)[which])
             case op, left, right if op in OPERATORS:
                 with np.errstate(all="ignore"):
-                    values: Floats = OPERATORS[op](self._operand(left), self._operand(right))
-                values[np.isinf(values)] = np.nan
-                return values
+                    values = OPERATORS[op](self._operand(left), self._operand(right))
+                return _finite(values)
             case "lag", series, bars:
                 values = np.full(shape, np.nan)
                 values[..., bars:] = self(series)[..., :-bars]

@@ -8,7 +8,7 @@ __all__ = ["Default", "Function"]
 # %% ../../nbs/lib/strategy/functions.ipynb #cec6acdb
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 # %% ../../nbs/lib/strategy/functions.ipynb #34dd72c7
 Default = int | float | str | None
@@ -20,7 +20,8 @@ class Function:
 
     A `body` of text is a rule over the parameters. A callable one gets an array for each of the `inputs`, which are
     rules too, then the numeric parameters; `output` picks among its results. `lookback` checks those numbers and says
-    how many bars pass before there is a value.
+    how many bars pass before there is a value. `sees` says what it is shown: the bars on which all its inputs are
+    `known`, `all` bars, or in place of inputs the `candles` themselves.
     """
 
     name: str
@@ -31,6 +32,8 @@ class Function:
     inputs: tuple[str, ...] = ()
     output: int | None = None
     lookback: Callable[..., int] = lambda *numbers: int(sum(map(abs, numbers)))
+    sees: Literal["known", "all", "candles"] = "known"
+    overlay: bool = False  # its values are prices, so a chart draws it over the candles
     identity: str = ""  # shared by the outputs of one computation, and different for different code
 
     @property

@@ -7,6 +7,7 @@ __all__ = ["indicators"]
 
 # %% ../../nbs/lib/strategy/indicators.ipynb #f4c3d75f
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache, partial
 
 import talib
@@ -26,25 +27,53 @@ def _lookback(name: str, *numbers: float) -> int:
     return bars
 
 
-def _indicator(name: str) -> Function:
+# %% ../../nbs/lib/strategy/indicators.ipynb #17842c0c
+_STEMS = {"BBANDS": "bb"}
+_OUTPUTS = {"slowk": "k", "slowd": "d", "fastk": "k", "fastd": "d", "swinghigh": "high", "swinglow": "low"}
+
+
+def _output_name(indicator: str, output: str) -> str:
+    stem = _STEMS.get(indicator, indicator.lower())
+    own = _OUTPUTS.get(output, output).removeprefix(stem.removesuffix("ext").removesuffix("fix").removeprefix("ht_"))
+    return f"{stem}_{own.removesuffix('band')}".rstrip("_")
+
+
+def _functions_of(name: str) -> Iterator[Function]:
     info = Described(name).info
     params: dict[str, Default] = dict(info["parameters"])
-    (source,) = info["input_names"].values()
-    if isinstance(source, str):
-        params["of"], source = source, ["of"]
+    inputs, free = list[str](), iter(("of", "against"))
+    for source in info["input_names"].values():
+        if isinstance(source, str):  # any series will do, and this is the usual one
+            params[argument := next(free)] = source
+        inputs += [argument] if isinstance(source, str) else source
     compute = getattr(talib, name).__wrapped__  # without the wrapper that looks for pandas objects
-    return Function(
+    whole = Function(
         name.lower(),
         info["group"],
         info["display_name"],
         params,
         compute,
-        tuple(source),
-        None,
-        partial(_lookback, name),
-        name,
+        tuple(inputs),
+        lookback=partial(_lookback, name),
+        overlay=info["group"] == "Overlap Studies" or name in ("MAX", "MIN", "LINEARREG", "TSF", "MEDIAN"),
+        identity=name,
     )
+    if len(outputs := info["output_flags"]) == 1:
+        yield whole
+        return
+    for place, (output, flags) in enumerate(outputs.items()):
+        if not any("bar index" in flag for flag in flags):  # it would depend on where the candles begin
+            about, overlay = f"{whole.about}: {output}", whole.overlay and output != "trend"
+            yield replace(whole, name=_output_name(name, output), about=about, output=place, overlay=overlay)
+
+
+# %% ../../nbs/lib/strategy/indicators.ipynb #dc9c7f2c
+_MATHS = {"MAX", "MIN", "SUM", "LN", "LOG10", "EXP", "SQRT", "FLOOR", "CEIL", "TANH"}
+_LEFT_OUT = {"MAVP", "VWAP"}
 
 
 def indicators() -> Iterator[Function]:
-    yield from map(_indicator, ("EMA", "SMA", "RSI", "ATR", "MAX", "MIN", "STDDEV", "ADX"))
+    for group, names in talib.get_function_groups().items():
+        for name in names:
+            if name in _MATHS or not (group.startswith("Math") or name in _LEFT_OUT):
+                yield from _functions_of(name)

@@ -20,17 +20,19 @@ __all__ = [
     "negation",
     "numeric",
     "lag",
+    "higher",
 ]
 
 # %% ../../nbs/lib/strategy/nodes.ipynb #518ab47a
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
 import numpy as np
 
+from ..core.clock import bar_length
 from ..core.errors import ZhugeError
 from ..market.candles import STANDARD
 from .functions import Function
@@ -54,12 +56,13 @@ _MAX_DEPTH = 150
 
 @dataclass(eq=False, slots=True)
 class Node:
-    """One step of a rule. `reach` is the bars that pass before it has a value."""
+    """One step of a rule. It has a value after `reach` bars and a further `wait` milliseconds."""
 
     op: str
     args: tuple[Any, ...]
     key: str
     reach: int
+    wait: int
     depth: int
 
     @property
@@ -68,16 +71,18 @@ class Node:
 
 
 def node(op: str, *args: Any, reach: int = 0) -> Node:
-    words, behind, depth = [op], 0, 0
+    words, behind, wait, depth = [op], 0, 0, 0
     for arg in args:
         if isinstance(arg, Node):
             words.append(arg.key)
-            behind, depth = max(behind, arg.reach), max(depth, arg.depth)
+            behind, wait, depth = max(behind, arg.reach), max(wait, arg.wait), max(depth, arg.depth)
         else:
             words.append(arg.identity or arg.name if isinstance(arg, Function) else repr(arg))
     if depth > _MAX_DEPTH:
         raise ZhugeError("The rule's functions are nested too deep.")
-    return Node(op, args, blake2b(" ".join(words).encode(), digest_size=12).hexdigest(), reach + behind, depth + 1)
+    return Node(
+        op, args, blake2b(" ".join(words).encode(), digest_size=12).hexdigest(), reach + behind, wait, depth + 1
+    )
 
 
 # %% ../../nbs/lib/strategy/nodes.ipynb #d29a6393
@@ -154,3 +159,10 @@ def lag(part: Node, bars: int) -> Node:
     if not part.is_condition:
         return node("lag", part, bars, reach=bars)
     return node("previous", part, reach=1) if bars == 1 else condition(lag(numeric(part), bars))
+
+
+def higher(timeframe: str, part: Node) -> Node:
+    """`part`, computed on the closed bars of a longer timeframe."""
+    length = bar_length(timeframe)
+    moved = replace(node("higher", length, numeric(part)), reach=0, wait=part.wait + (part.reach + 2) * length)
+    return condition(moved) if part.is_condition else moved

@@ -6,16 +6,193 @@
 __all__ = ["BUILT_IN"]
 
 # %% ../../nbs/lib/strategy/vocabulary.ipynb #66ea4231
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import numpy as np
 
-from .functions import Function
+from . import primitives
+from .functions import Default, Function
 from .indicators import indicators
 
 # %% ../../nbs/lib/strategy/vocabulary.ipynb #8b583f1c
-_RULES = (
-    Function("cross_above", "Conditions", "a has just risen above b", {"a": None, "b": None}, "a > b and (a <= b)[1]"),
-    Function("cross_below", "Conditions", "a has just fallen below b", {"a": None, "b": None}, "cross_above(b, a)"),
-    Function("abs", "Arithmetic", "Absolute value", {"of": None}, np.abs, ("of",)),
+BUILT_IN = {function.name: function for function in indicators()}
+
+
+def _define(
+    group: str, name: str, about: str, body: str | Callable[..., Any], overlay: bool = False, **params: Default
+) -> None:
+    inputs = () if isinstance(body, str) else tuple(params)
+    BUILT_IN[name] = Function(name, group, about, params, body, inputs, sees="all", overlay=overlay)
+
+
+_basic = partial(_define, "Basics")
+_basic("cross_above", "a has just risen above b", "a > b and (a <= b)[1]", a=None, b=None)
+_basic("cross_below", "a has just fallen below b", "cross_above(b, a)", a=None, b=None)
+_basic("abs", "Absolute value", np.abs, of=None)
+_basic("larger", "The larger of two values", np.maximum, a=None, b=None)
+_basic("smaller", "The smaller of two values", np.minimum, a=None, b=None)
+_basic("where", "One value or the other", primitives.where, condition=None, then=None, otherwise=None)
+_basic("when", "The value at the latest bar on which the condition held", primitives.when, condition=None, of="close")
+_basic("since", "Bars since the condition last held", primitives.since, condition=None)
+_basic("highest", "Rolling high, this bar included", "max(period, of=of)", True, period=20, of="high")
+_basic("lowest", "Rolling low, this bar included", "min(period, of=of)", True, period=20, of="low")
+_basic("change", "Change as a share", "of / of[period] - 1", period=1, of="close")
+_basic(
+    "zscore",
+    "Standard deviations from the mean",
+    "(of - sma(period, of)) / stddev(period, of=of)",
+    period=20,
+    of="close",
+)
+_basic("volume_ratio", "Volume over its average, this bar included", "volume / sma(period, of=volume)", period=20)
+
+_time = partial(_define, "Time")
+_time("minute", "Minute of the bar's open", "time // 60000 % 60")
+_time("hour", "Hour of the bar's open, UTC", "time // 3600000 % 24")
+_time("weekday", "Day of the bar's open, UTC: Monday is 0", "(time // 86400000 + 3) % 7")
+
+
+# %% ../../nbs/lib/strategy/vocabulary.ipynb #3fe3942d
+def _level(name: str, about: str, body: str, **params: Default) -> None:
+    _define("Levels", name, about, body, True, **params)
+
+
+_BANDS: dict[str, Any] = {"timeperiod": 20, "nbdev": 2.0, "of": "close"}
+_UPPER, _LOWER = (f"bb_{edge}(timeperiod, nbdev, nbdev, of=of)" for edge in ("upper", "lower"))
+_define(
+    "Levels",
+    "bb_position",
+    "0 at the lower Bollinger band, 1 at the upper",
+    f"(of - {_LOWER}) / ({_UPPER} - {_LOWER})",
+    **_BANDS,
+)
+_define(
+    "Levels", "bb_width", "The bands' width over their middle", f"({_UPPER} - {_LOWER}) / sma(timeperiod, of)", **_BANDS
 )
 
-BUILT_IN = {function.name: function for function in (*indicators(), *_RULES)}
+_SPANS = "ichimoku_senkouspana(tenkan, kijun, senkou), ichimoku_senkouspanb(tenkan, kijun, senkou)"
+_level(
+    "cloud_top",
+    "The top of the Ichimoku cloud over this bar",
+    f"larger({_SPANS})[kijun]",
+    tenkan=9,
+    kijun=26,
+    senkou=52,
+)
+_level("cloud_bottom", "The bottom of that cloud", f"smaller({_SPANS})[kijun]", tenkan=9, kijun=26, senkou=52)
+
+_RANGE = "ratio * (highest(period) - lowest(period))"
+_level("fib", "That share of the rolling range below its high", f"highest(period) - {_RANGE}", ratio=0.618, period=100)
+_level("fib_up", "That share of the rolling range above its low", f"lowest(period) + {_RANGE}", ratio=0.618, period=100)
+
+for _name, _formula in {
+    "pivot": "P",
+    "pivot_r1": "2 * P - low",
+    "pivot_s1": "2 * P - high",
+    "pivot_r2": "P + high - low",
+    "pivot_s2": "P - high + low",
+    "pivot_r3": "high + 2 * (P - low)",
+    "pivot_s3": "low - 2 * (high - P)",
+}.items():
+    _level(
+        _name,
+        f"Floor pivot of the last closed UTC day: {_formula}",
+        f"higher('1d', {_formula.replace('P', 'typprice()')})",
+    )
+
+BUILT_IN["vwap"] = Function(
+    "vwap",
+    "Levels",
+    "Volume-weighted price since midnight UTC, or over a period",
+    {"period": 0},
+    primitives.vwap,
+    ("typprice()", "volume", "time"),
+    overlay=True,
+)
+
+# %% ../../nbs/lib/strategy/vocabulary.ipynb #49f43a71
+_SWING: dict[str, Any] = {"left": 5, "right": 5}
+_structure = partial(_define, "Structure")
+
+
+def _zone(name: str, about: str, born: str, top: str, bottom: str, broken: str, **params: Any) -> None:
+    edges = {"top": f"when({born}, {top})", "bottom": f"when({born}, {bottom})"}
+    through = f"({broken.format(**edges)})"
+    for edge, price in edges.items():
+        intact = f"when({born} or {through}, where({through}, 0, 1))"
+        _structure(f"{name}_{edge}", f"The {edge} of {about}", f"{price} / {intact}", True, **params)
+
+
+for _way, _edge, _beyond, _mood, _against, _gap, _broken in (
+    ("up", "high", ">", "bull", "close < open", ("low > high[2]", "low", "high[2]"), "close < {bottom}"),
+    ("down", "low", "<", "bear", "close > open", ("high < low[2]", "low[2]", "high"), "close > {top}"),
+):
+    _confirmed, _swing = f"fractal_{_edge}(left, right)", f"swing_{_edge}(left, right)"
+    _past = f"close {_beyond} {_swing}"
+    _structure(
+        f"swing_{_edge}", f"The latest confirmed swing {_edge}", f"when({_confirmed}, {_edge}[right])", True, **_SWING
+    )
+    _first = f"{_past} and when({_confirmed} or {_past}, where({_past}, 0, 1))[1] != 0"
+    _structure(f"break_{_way}", f"The first close beyond the latest swing {_edge}", _first, **_SWING)
+    _candle = (f"when({_against}, high)", f"when({_against}, low)")
+    _zone(
+        f"{_mood}_block",
+        f"the latest {_mood}ish order block",
+        f"break_{_way}(left, right)",
+        *_candle,
+        _broken,
+        **_SWING,
+    )
+    _zone(f"{_mood}_gap", f"the latest {_mood}ish fair-value gap", *_gap, _broken)
+
+_UP, _DOWN = "break_up(left, right)", "break_down(left, right)"
+_structure(
+    "structure", "1 after a break up, -1 after a break down", f"when({_UP} or {_DOWN}, where({_UP}, 1, -1))", **_SWING
+)
+
+
+# %% ../../nbs/lib/strategy/vocabulary.ipynb #61343f90
+def _diverges(edge: str, price_goes: str, other_goes: str) -> str:
+    confirmed = f"fractal_{edge}(left, right)"
+    went = "{0}[right] {1} when({2}, {0}[right])[1]"
+    return (
+        f"({confirmed} and {went.format(edge, price_goes, confirmed)} and {went.format('of', other_goes, confirmed)})"
+    )
+
+
+_context = partial(_define, "Context")
+_context(
+    "divergence",
+    "On a swing's confirming bar: 1 for a lower low that `of` does not share, -1 for such a higher high, else 0",
+    f"{_diverges('low', '<', '>')} - {_diverges('high', '>', '<')}",
+    of=None,
+    **_SWING,
+)
+_context("rsi_divergence", "The divergence of RSI", "divergence(rsi(period), left, right)", period=14, **_SWING)
+_context(
+    "oi_divergence",
+    "1 when price fell while open interest rose, -1 when price rose while it fell, else 0",
+    "(change(period) * change(period, open_interest) < 0) * where(change(period) < 0, 1, -1) + 0",
+    period=24,
+)
+_context(
+    "funding_per_hour",
+    "The latest settled rate over the hours since the one before",
+    "when(funding, funding / (time - when(funding, time)[1]) * 3600000)",
+)
+_context(
+    "regime",
+    "1 in an uptrend, -1 in a downtrend, 0 while ADX is under `strength`",
+    "where(adx(period) < strength, 0, where(plus_di(period) > minus_di(period), 1, -1))",
+    period=14,
+    strength=25.0,
+)
+_context(
+    "volatility_rank",
+    "ATR over price, as a percentile of its past",
+    "percentrank(history, natr(period))",
+    period=14,
+    history=200,
+)
