@@ -1,4 +1,4 @@
-"""The public-data client, through unmodified ccxt, against a fake of each venue."""
+"""The public-data client, through ccxt with its waits taken out, against a fake of each venue."""
 
 import asyncio
 import functools
@@ -12,53 +12,29 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
+from fakes.history import asked, assert_same, between, candle_path, index, rising, skip_waits, synthetic
 from fakes.venues import COLUMNS, FakeVenue, milliseconds
 
 from zhuge.core.clock import DAY, HOUR, MINUTE, SECOND, WallClock, bar_length, bar_open
 from zhuge.core.errors import VenueError, ZhugeError
 from zhuge.core.settings import VenueSettings
-from zhuge.market.venues import ATTEMPTS, Venue
+from zhuge.market.client import ATTEMPTS
+from zhuge.market.venues import Venue
 
 BTC, ETH = "BTC/USDT", "ETH/USDT"
 TODAY = 1_735_689_600_000  # Wednesday 1 January 2025
 NOW = TODAY + 10 * HOUR + 30 * MINUTE + 10 * SECOND
 
 
-def index(start, end, step):
-    return pd.DatetimeIndex(np.arange(start, end, step).astype("datetime64[ms]"), tz="UTC", name="time")
-
-
-def synthetic(start, end, step=HOUR):
-    times, random = index(start, end, step), np.random.default_rng(7)
-    path = (100 * np.exp(random.normal(0, 0.005, len(times) + 1).cumsum())).round(2)
-    opens, closes = path[:-1], path[1:]
-    high, low = np.maximum(opens, closes) + 0.25, np.minimum(opens, closes) - 0.25
-    volume = random.integers(1, 5000, len(times)) / 10
-    return pd.DataFrame({"open": opens, "high": high, "low": low, "close": closes, "volume": volume}, times)
-
-
-def between(data, start, end):
-    times = milliseconds(data.index)
-    return data[(start <= times) & (times < end)]
-
-
-def assert_same(found, expected):
-    check = pd.testing.assert_frame_equal if found.ndim == 2 else pd.testing.assert_series_equal
-    check(*(data.set_axis(data.index.as_unit("ms")) for data in (found, expected)), check_freq=False, rtol=1e-12)
-
-
-def asked(fake, *words):
-    return sum(any(word in request.path for word in words) for request in fake.requests)
-
-
-def candle_path(fake):
-    return "kline" if fake.name == "kucoin" else "candles"
-
-
 HOURLY = synthetic(TODAY - 100 * DAY, TODAY + 2 * DAY)
 
 
-@pytest.fixture(params=["bitget", "okx", "kucoin"])
+@pytest.fixture(autouse=True)
+def waits(monkeypatch):
+    return skip_waits(monkeypatch)
+
+
+@pytest.fixture(params=["bitget", "okx", "kucoin", "binance"])
 def fake(request):
     with FakeVenue(request.param) as fake:
         fake.set_time(NOW)
@@ -107,13 +83,15 @@ def test_importing_the_module_does_not_import_ccxt():
 async def test_instruments_are_the_active_usdt_perpetuals_in_coins_loaded_once(fake, venue):
     fake.prices |= {"DEGEN/USDT": 1.0, "OLD/USDT": 1.0}
     fake.suspended.add("OLD/USDT")
+    fake.listed["DEGEN/USDT"] = TODAY
     listed, again = await asyncio.gather(venue.instruments(), venue.instruments())
     assert listed == again
     assert set(listed) == {BTC, ETH, "DEGEN/USDT"}
     btc = listed[BTC]
     assert (btc.lot, btc.min_quantity, btc.tick) == (Decimal("0.001"), Decimal("0.001"), Decimal("0.1"))
-    assert btc.contract_size == Decimal({"bitget": "1", "okx": "0.01", "kucoin": "0.001"}[fake.name])
-    assert btc.min_notional == (5 if fake.name == "bitget" else 0)
+    assert btc.contract_size == Decimal({"okx": "0.01", "kucoin": "0.001"}.get(fake.name, "1"))
+    assert btc.min_notional == (5 if fake.name in ("bitget", "binance") else 0)
+    assert listed["DEGEN/USDT"].listed_at == TODAY
     assert len(fake.requests) == (6 if fake.name == "bitget" else 1)
 
 
@@ -134,7 +112,7 @@ async def test_bad_input_is_refused_by_name_before_any_download(fake, venue):
 async def test_history_is_complete_across_pages_and_endpoints_and_ends_before_the_forming_bar(fake, venue):
     found = await venue.candles("btcusdt", "1H", TODAY - 110 * DAY, NOW + DAY)
     assert_same(found, between(HOURLY, 0, TODAY + 10 * HOUR))
-    assert fake.name == "kucoin" or (asked(fake, "/candles") and asked(fake, "/history-candles"))
+    assert candle_path(fake) == "kline" or (asked(fake, "/candles") and asked(fake, "/history-candles"))
 
 
 @in_loop
@@ -219,6 +197,49 @@ async def test_funding_is_paged_back_and_takes_one_request_when_recent(fake, ven
         start, end = TODAY - 50 * DAY, TODAY - 5 * DAY
         assert_same(await venue.funding(BTC, start, end), between(rates, start, end))
     assert_same(await venue.funding(ETH, TODAY, NOW), rates[:0])
+
+
+@in_loop
+async def test_tickers_are_one_request_in_shares_and_usdt(fake, venue):
+    fake.prices["OLD/USDT"] = 1.0
+    fake.suspended.add("OLD/USDT")
+    await venue.instruments()
+    fake.requests.clear()
+    table, day = await venue.tickers(), between(HOURLY, TODAY - 14 * HOUR, TODAY + 10 * HOUR)
+    last = day.close.iloc[-1]
+    turnover = day.volume.sum() * last if fake.name == "okx" else day.volume @ day.close
+    assert table.index.tolist() == [BTC, ETH]
+    assert table.loc[BTC].to_dict() == pytest.approx(
+        {"price": last, "change": last / day.open.iloc[0] - 1, "turnover": turnover}
+    )
+    assert table.loc[ETH].tolist() == pytest.approx([10, math.nan, math.nan], nan_ok=True)
+    assert len(fake.requests) == 1
+
+
+@in_loop
+async def test_open_interest_is_in_coins_as_far_back_as_kept_and_never_stamped_early(fake, venue):
+    coins = fake.open_interest[BTC] = rising(TODAY - 70 * DAY, TODAY + DAY, HOUR, "open_interest")
+    found = await venue.open_interest(BTC, "4h", 0, NOW + DAY)
+    if fake.name == "bitget":
+        assert found.tolist() == [between(coins, 0, NOW).iloc[-1]]
+        assert NOW <= milliseconds(found.index)[0] <= fake.now()
+        assert (await venue.open_interest(BTC, "4h", 0, TODAY)).empty
+        return
+    days = {"okx": 60, "kucoin": 7, "binance": 30}[fake.name]
+    assert_same(found, between(coins, NOW - days * DAY + 2 * HOUR, NOW))
+    for fake.inclusive in [(True, True), (False, False)]:
+        assert_same(
+            await venue.open_interest(BTC, "1h", TODAY - 6 * DAY, TODAY), between(coins, TODAY - 6 * DAY, TODAY)
+        )
+
+
+@pytest.mark.parametrize("fake", ["binance"], indirect=True)
+@in_loop
+async def test_binance_is_asked_within_its_limits_for_five_minutes(fake, venue, waits):
+    await venue.funding(BTC, TODAY, NOW)
+    assert 300 / waits[-1] == pytest.approx(500)
+    await venue.open_interest(BTC, "1h", TODAY, NOW)
+    assert 300 / waits[-1] == pytest.approx(1000)
 
 
 @in_loop

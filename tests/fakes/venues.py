@@ -8,6 +8,7 @@ with FakeVenue("bitget") as fake:
 
 import asyncio
 import json
+import math
 import threading
 import time
 from contextlib import suppress
@@ -16,7 +17,7 @@ from typing import NamedTuple
 import pandas as pd
 from aiohttp import WSMsgType, web
 
-from .wire import WIRES, Refusal
+from .wire import DAY, WIRES, Day, Refusal, length_of
 
 COLUMNS = {"open": "first", "high": "max", "low": "min", "close": "last", "volume": "sum"}
 
@@ -35,6 +36,8 @@ class FakeVenue:
         self.name, self.wire = name, WIRES[name](self)
         self.candles = {}  # (symbol, timeframe): DataFrame
         self.funding = {}  # symbol: Series
+        self.open_interest = {}  # symbol: Series of coins, by the time of each reading
+        self.listed = {}  # symbol: when it was listed, in milliseconds
         self.prices = {}  # symbol: the price pushed every 50 ms; None pushes an empty one; absent pushes nothing
         self.suspended = set()  # symbols that are listed but do not trade
         self.inclusive = None  # whether a window holds its (start, end), in place of the venue's own reading
@@ -73,13 +76,33 @@ class FakeVenue:
         with_start, with_end = self.inclusive or (with_start, with_end)
         return range(start + (not with_start), end + with_end)
 
+    def frames(self, symbol):
+        """A symbol's candles by the length of their bars."""
+        return {
+            length_of(timeframe): frame for (name, timeframe), frame in list(self.candles.items()) if name == symbol
+        }
+
+    def day(self, symbol):
+        """The last 24 hours of the shortest closed bars. Without any, only the pushed price is known."""
+        sizes, now = self.frames(symbol), self.now()
+        if sizes:
+            frame = sizes[size := min(sizes)]
+            closes = milliseconds(frame.index) + size
+            if (chosen := (now - DAY < closes) & (closes <= now)).any():
+                opens, last, volume = (frame[name].to_numpy(float)[chosen] for name in ("open", "close", "volume"))
+                return Day(*map(float, (opens[0], last[-1], volume.sum(), volume @ last)))
+        return Day(math.nan, self.prices.get(symbol) or math.nan, math.nan, math.nan)
+
+    def readings(self, symbol):
+        """The open interest read so far, oldest first."""
+        if (series := self.open_interest.get(symbol)) is None:
+            return []
+        readings, now = zip(milliseconds(series.index).tolist(), series.tolist(), strict=True), self.now()
+        return [(at, coins) for at, coins in readings if at <= now]
+
     def bars(self, symbol, length, origin, window):
         """The bars that have opened in `window`, oldest first. The forming one shows only its open so far."""
-        sizes = {
-            pd.Timedelta(timeframe.replace("d", "D")) // pd.Timedelta("1ms"): frame
-            for (name, timeframe), frame in list(self.candles.items())
-            if name == symbol
-        }
+        sizes = self.frames(symbol)
         size = max((size for size in sizes if length % size == origin % size == 0), default=None)
         if size is None:
             return []

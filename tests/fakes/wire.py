@@ -1,4 +1,4 @@
-"""What Bitget (v2), OKX (v5) and KuCoin futures (classic) say on the wire, after their documents and samples.
+"""What Bitget (v2), OKX (v5), KuCoin futures (classic) and Binance USDT-M say on the wire, after their documents.
 
 Each class maps paths to methods that take the query and return the answer's `data`.
 """
@@ -19,6 +19,17 @@ class Contract(NamedTuple):
     size: str  # coins in one contract, where a venue counts contracts
     lot: str  # in coins
     tick: str
+
+
+class Day(NamedTuple):
+    open: float
+    last: float
+    volume: float
+    turnover: float
+
+
+def length_of(timeframe):
+    return int(timeframe[:-1]) * {"m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}[timeframe[-1].lower()]
 
 
 CONTRACTS = {"BTC": Contract("0.001", "0.001", "0.1"), "ETH": Contract("0.01", "0.01", "0.01")}
@@ -53,12 +64,27 @@ class Wire:
         coins = {symbol.split("/")[0]: symbol not in self.fake.suspended for symbol in self.fake.symbols}
         return [(coin, contract(coin), trading) for coin, trading in coins.items()]
 
+    def listed_at(self, coin, default=LISTED_AT):
+        return self.fake.listed.get(f"{coin}/USDT", default)
+
+    def days(self):
+        """Each market's id, its contract and its last 24 hours."""
+        return [(self.market_id(coin), sizes, self.fake.day(f"{coin}/USDT")) for coin, sizes, _ in self.listings()]
+
+    def interest(self, market_id, step, kept, window, early):
+        """Readings `step` apart. With `early`, each is stamped with the start of its period, the unfinished one too."""
+        readings, now = self.fake.readings(self.symbol(market_id)), self.fake.now()
+        rows = [(at - step * early, coins) for at, coins in readings if at % step == 0]
+        if early and readings:
+            rows.append((now - now % step, readings[-1][1] / 2))
+        return [(at, coins) for at, coins in rows if at in window and at >= now - kept]
+
     def hong_kong_bar(self, name, code):
         """The length and origin of a bar such as `4H`. Without `utc`, days begin at UTC+8."""
         if name not in self.BARS.split():
             raise Refusal(code, "Parameter bar error")
         plain = name.removesuffix("utc")
-        return int(plain[:-1]) * {"m": MINUTE, "H": HOUR, "D": DAY}[plain[-1]], -8 * HOUR * (name == plain)
+        return length_of(plain), -8 * HOUR * (name == plain)
 
     def greeting(self, query):
         return []
@@ -73,6 +99,8 @@ class Bitget(Wire):
         "GET /api/v2/mix/market/candles": "recent",
         "GET /api/v2/mix/market/history-candles": "history",
         "GET /api/v2/mix/market/history-fund-rate": "funding",
+        "GET /api/v2/mix/market/tickers": "tickers",
+        "GET /api/v2/mix/market/open-interest": "open_interest",
     }
     BARS = "1m 3m 5m 15m 30m 1H 4H 6H 12H 1D 6Hutc 12Hutc 1Dutc"
     NO_SUCH_MARKET = ("40034", "Parameter symbol does not exist")
@@ -111,9 +139,30 @@ class Bitget(Wire):
             "symbolType": "perpetual",
             "minTradeUSDT": "5",
             "symbolStatus": "normal" if trading else "maintain",
-            "launchTime": "",
+            "launchTime": str(self.listed_at(coin, "")),
             "fundInterval": "8",
         }
+
+    def tickers(self, query):
+        return [
+            {
+                "symbol": market,
+                "lastPr": text(day.last),
+                "markPrice": text(day.last),
+                "open24h": text(day.open),
+                "change24h": text(day.last / day.open - 1),
+                "baseVolume": text(day.volume),
+                "quoteVolume": text(day.turnover),
+                "ts": str(self.fake.now()),
+            }
+            for market, _, day in self.days()
+            if query["productType"] == "USDT-FUTURES"
+        ]
+
+    def open_interest(self, query):
+        latest = self.fake.readings(self.symbol(query["symbol"]))[-1:]
+        size = text(latest[0][1]) if latest else ""
+        return {"openInterestList": [{"symbol": query["symbol"], "size": size}], "ts": str(self.fake.now())}
 
     def recent(self, query):
         length, _ = self.hong_kong_bar(query["granularity"], "400171")
@@ -165,6 +214,8 @@ class Okx(Wire):
         "GET /api/v5/market/candles": "recent",
         "GET /api/v5/market/history-candles": "history",
         "GET /api/v5/public/funding-rate-history": "funding",
+        "GET /api/v5/market/tickers": "tickers",
+        "GET /api/v5/rubik/stat/contracts/open-interest-history": "open_interest",
     }
     BARS = "1m 3m 5m 15m 30m 1H 2H 4H 6H 12H 1D 6Hutc 12Hutc 1Dutc"
     NO_SUCH_MARKET = ("51001", "Instrument ID does not exist")
@@ -204,9 +255,32 @@ class Okx(Wire):
             "minSz": "0.1",
             "tickSz": sizes.tick,
             "lever": "100",
-            "listTime": str(LISTED_AT),
+            "listTime": str(self.listed_at(coin)),
             "state": "live" if trading else "suspend",
         }
+
+    def tickers(self, query):
+        """`vol24h` counts contracts and `volCcy24h` coins."""
+        return [
+            {
+                "instType": "SWAP",
+                "instId": market,
+                "last": text(day.last),
+                "open24h": text(day.open),
+                "vol24h": text(day.volume / float(sizes.size) / 10),
+                "volCcy24h": text(day.volume),
+                "ts": str(self.fake.now()),
+            }
+            for market, sizes, day in self.days()
+        ]
+
+    def open_interest(self, query):
+        step, size = length_of(query["period"]), float(contract(query["instId"].split("-")[0]).size) * 10
+        window = self.fake.window(int(query["begin"]), int(query["end"]), False, False)
+        rows = self.interest(query["instId"], step, 1440 * step, window, early=True)[::-1]
+        return [[str(at), text(coins / size), text(coins), ""] for at, coins in rows][
+            : bounded(query, "limit", 100, 100, "51000")
+        ]
 
     def window(self, query):
         """`before` and `after` count along a list that runs newest first, and exclude their own time."""
@@ -246,6 +320,7 @@ class Kucoin(Wire):
         "GET /api/v1/contracts/active": "markets",
         "GET /api/v1/kline/query": "bars",
         "GET /api/v1/contract/funding-rates": "funding",
+        "GET /api/ua/v2/market/open-interest": "open_interest",
         "POST /api/v1/bullet-public": "token",
     }
     NO_SUCH_MARKET = ("200003", "The symbol parameter is invalid")
@@ -272,10 +347,18 @@ class Kucoin(Wire):
         return [*rows, self.market("BTC", contract("ETH"), True) | dated]
 
     def market(self, coin, sizes, trading):
-        return {
+        day = self.fake.day(f"{coin}/USDT")
+        figures = {
+            "lastTradePrice": day.last,
+            "priceChg": day.last - day.open,
+            "priceChgPct": round(day.last / day.open - 1, 4),
+            "volumeOf24h": day.volume,
+            "turnoverOf24h": day.turnover,
+        }
+        return {name: figure if figure == figure else None for name, figure in figures.items()} | {
             "symbol": self.market_id(coin),
             "type": "FFWCSX",
-            "firstOpenDate": LISTED_AT,
+            "firstOpenDate": self.listed_at(coin),
             "expireDate": None,
             "baseCurrency": self.market_id(coin).removesuffix("USDTM"),
             "quoteCurrency": "USDT",
@@ -306,6 +389,16 @@ class Kucoin(Wire):
         rows = [{"symbol": query["symbol"], "fundingRate": rate, "timepoint": at} for at, rate in rates if at in window]
         return rows[:100] or None
 
+    def open_interest(self, query):
+        """Newest first, in contracts."""
+        step = {"5min": 5 * MINUTE, "1hour": HOUR, "1day": DAY}[query["interval"]]
+        size = float(contract(self.symbol(query["symbol"]).split("/")[0]).size)
+        window = self.fake.window(int(query["startAt"]), int(query["endAt"]), True, True)
+        rows = self.interest(query["symbol"], step, (70 if step == DAY else 7) * DAY, window, early=True)[::-1]
+        return [{"openInterest": text(coins / size), "ts": at} for at, coins in rows][
+            : bounded(query, "pageSize", 50, 200, "400100")
+        ]
+
     def token(self, query):
         self.tokens.add(token := secrets.token_hex(8))
         server = {"endpoint": self.fake.url.replace("http", "ws") + self.SOCKET, "protocol": "websocket"}
@@ -334,4 +427,100 @@ class Kucoin(Wire):
         }
 
 
-WIRES = {"bitget": Bitget, "okx": Okx, "kucoin": Kucoin}
+class Binance(Wire):
+    SOCKET = "/market/ws/0"
+    ROUTES: ClassVar = {
+        "GET /fapi/v1/time": "time",
+        "GET /fapi/v1/exchangeInfo": "markets",
+        "GET /fapi/v1/klines": "bars",
+        "GET /fapi/v1/fundingRate": "funding",
+        "GET /fapi/v1/ticker/24hr": "tickers",
+        "GET /futures/data/openInterestHist": "open_interest",
+    }
+    BARS = "1m 3m 5m 15m 30m 1h 2h 4h 6h 8h 12h 1d"
+    NO_SUCH_MARKET = (-1121, "Invalid symbol.")
+    market_id = Bitget.market_id
+
+    def answer(self, data):
+        return data
+
+    def refuse(self, code, message):
+        return 400, {"code": code, "msg": message}
+
+    def time(self, query):
+        return {"serverTime": self.fake.now()}
+
+    def markets(self, query):
+        rows = [self.market(coin, sizes, trading) for coin, sizes, trading in self.listings()]
+        dated = {"symbol": "BTCUSDT_401228", "contractType": "CURRENT_QUARTER", "deliveryDate": 2240294400000}
+        return {"symbols": [*rows, self.market("BTC", contract("ETH"), True) | dated]}
+
+    def market(self, coin, sizes, trading):
+        return {
+            "symbol": self.market_id(coin),
+            "contractType": "PERPETUAL",
+            "deliveryDate": 4133404800000,
+            "onboardDate": self.listed_at(coin),
+            "status": "TRADING" if trading else "SETTLING",
+            "baseAsset": coin,
+            "quoteAsset": "USDT",
+            "marginAsset": "USDT",
+            "filters": [
+                {"filterType": "PRICE_FILTER", "tickSize": sizes.tick},
+                {"filterType": "LOT_SIZE", "stepSize": sizes.lot, "minQty": sizes.lot},
+                {"filterType": "MIN_NOTIONAL", "notional": "5"},
+            ],
+        }
+
+    def window(self, query):
+        return self.fake.window(int(query["startTime"]), int(query.get("endTime", self.fake.now())), True, True)
+
+    def bars(self, query):
+        """Oldest first, from the start of the window."""
+        if query["interval"] not in self.BARS.split():
+            raise Refusal(-1120, "Invalid interval.")
+        length, limit = length_of(query["interval"]), bounded(query, "limit", 500, 1500, -1130)
+        bars = self.fake.bars(self.symbol(query["symbol"]), length, 0, self.window(query))[:limit]
+        return [[bar[0], *map(text, bar[1:]), bar[0] + length - 1, text(bar[4] * bar[5])] for bar in bars]
+
+    def funding(self, query):
+        window, rates = self.window(query), self.fake.rates(self.symbol(query["symbol"]))[::-1]
+        rows = [
+            {"symbol": query["symbol"], "fundingRate": text(rate), "fundingTime": at}
+            for at, rate in rates
+            if at in window
+        ]
+        return rows[: bounded(query, "limit", 100, 1000, -1130)]
+
+    def tickers(self, query):
+        return [
+            {
+                "symbol": market,
+                "lastPrice": text(day.last),
+                "openPrice": text(day.open),
+                "priceChangePercent": text(100 * (day.last / day.open - 1)),
+                "volume": text(day.volume),
+                "quoteVolume": text(day.turnover),
+                "closeTime": self.fake.now(),
+            }
+            for market, _, day in self.days()
+        ]
+
+    def open_interest(self, query):
+        if int(query["startTime"]) < self.fake.now() - 30 * DAY:
+            raise Refusal(-1130, "parameter 'startTime' is invalid.")
+        rows = self.interest(query["symbol"], length_of(query["period"]), 30 * DAY, self.window(query), early=False)
+        return [
+            {"symbol": query["symbol"], "sumOpenInterest": text(coins), "timestamp": at}
+            for at, coins in rows[-bounded(query, "limit", 30, 500, -1130) :]
+        ]
+
+    def hear(self, message):
+        markets = [stream.removesuffix("@ticker").upper() for stream in message["params"]]
+        return [{"result": None, "id": message["id"]}], [self.symbol(market) for market in markets]
+
+    def ticker(self, coin, price):
+        return {"e": "24hrTicker", "E": self.fake.now(), "s": self.market_id(coin), "c": price}
+
+
+WIRES = {"bitget": Bitget, "okx": Okx, "kucoin": Kucoin, "binance": Binance}

@@ -81,9 +81,10 @@ class DeskSettings(Checked):
     )
     timeframe: Timeframe = Field(default="1h", description="For strategies that name none.")
     strategies: Path = Field(
-        default=Path("strategies"), description="Folder of strategy files, from this file. With none, the starters run."
+        default=Path("strategies"), description="Folder of strategy files. If this one has none, the starters run."
     )
-    risk: Share = Field(default=0.005, description="Share of equity that a trade stakes at its stop.")
+    features: Path | None = Field(default=None, description="A Python file of @zg.feature functions; it is run.")
+    risk: Share = Field(default=0.01, description="Share of equity that a trade stakes at its stop.")
     leverage: float = Field(default=3, ge=1, le=125, description="Sets the margin, not the size.")
     stale_seconds: int = Field(default=120, ge=1, description="An older price or signal opens nothing.")
 
@@ -91,8 +92,8 @@ class DeskSettings(Checked):
 class VenueSettings(Checked):
     """Where prices come from. Public data needs no key."""
 
-    name: Annotated[Literal["bitget", "okx", "kucoin"], _AnyCase] = Field(
-        default="bitget", description="bitget, okx or kucoin."
+    name: Annotated[Literal["bitget", "okx", "kucoin", "binance"], _AnyCase] = Field(
+        default="bitget", description="bitget, okx, kucoin or binance."
     )
     url: str | None = Field(
         default=None, pattern=r"^https?://[^/@\s]+/?$", description="Send every request to this origin instead."
@@ -140,7 +141,10 @@ def load_settings(path: Path | str | None = None) -> Settings:
             known = type(defaults[name]).model_fields
             sections[name] = defaults[name].replace(**{k: v for k, v in keys.items() if v or k not in known})
     settings = Settings(**sections)
-    return settings.replace(desk=settings.desk.replace(strategies=file.parent / settings.desk.strategies.expanduser()))
+    paths = {key: file.parent / path.expanduser() for key, path in settings.desk if isinstance(path, Path)}
+    if settings.desk.strategies == DeskSettings().strategies and not paths["strategies"].is_dir():
+        del paths["strategies"]
+    return settings.replace(desk=settings.desk.replace(**paths))
 
 
 # %% ../../nbs/lib/core/settings.ipynb #ea31664e
