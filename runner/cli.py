@@ -6,7 +6,7 @@ import typer
 
 from zhuge.core.errors import ZhugeError
 
-from . import operations, research
+from . import data, operations, research
 
 app = typer.Typer(
     help="Research and run crypto-futures strategies. Start with `zhuge demo`.",
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 app.add_typer(operations.app)
 app.add_typer(research.app)
+app.add_typer(data.app)
 
 
 def main() -> None:

@@ -14,7 +14,6 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-import pandas as pd
 from aiohttp import WSMsgType, web
 
 from .wire import DAY, WIRES, Day, Refusal, length_of

@@ -86,7 +86,7 @@ class Venue:
         return dict(self._instruments)
 
     async def tickers(self) -> pd.DataFrame:
-        """Each perpetual's `price`, and over 24 hours its `change` as a share and `turnover` in USDT. NaN is unknown."""
+        """Each perpetual's `price`, and over 24 hours its `change` as a share and `turnover` in USDT, or NaN."""
         names, tickers = sorted(await self.instruments()), await self._read(self._rest.fetch_tickers)
         found = {name: ticker for name in names if (ticker := tickers.get(f"{name}:USDT"))}
         rows = [(ticker["last"], ticker["percentage"], self._dialect.turnover(ticker)) for ticker in found.values()]
@@ -127,7 +127,7 @@ class Venue:
         return _series(rates, start, end, "rate")
 
     async def open_interest(self, symbol: str, timeframe: str, start: int, end: int) -> pd.Series:
-        """Coins held open, as read in `[start, end)` and spaced to suit `timeframe`, as far back as the venue keeps them.
+        """Coins held open, as read in `[start, end)` and spaced to suit `timeframe`, as far back as is kept.
 
         Bitget keeps none: it gives the present reading, if that falls in the window.
         """
