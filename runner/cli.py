@@ -1,12 +1,13 @@
 """The `zhuge` command. Each command imports what it needs when it runs, so that `halt` never waits for pandas."""
 
+import io
 import sys
 
 import typer
 
 from zhuge.core.errors import ZhugeError
 
-from . import data, operations, research
+from . import data, markets, operations, research
 
 app = typer.Typer(
     help="Research and run crypto-futures strategies. Start with `zhuge demo`.",
@@ -18,10 +19,13 @@ app = typer.Typer(
 )
 app.add_typer(operations.app)
 app.add_typer(research.app)
+app.add_typer(markets.app)
 app.add_typer(data.app)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except ZhugeError as error:

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from zhuge.core.errors import ZhugeError, concerning
+from zhuge.core.home import environment, home_folder
 
 from .options import Json, SettingsFile, Simulated, read_settings
 from .output import print_json, print_refusals, print_status, print_trades, start_logging
@@ -38,6 +39,14 @@ def choose_settings(settings: SettingsFile = None) -> None:
     """Lets `--settings` stand before the command."""
 
 
+def _which(home: Path) -> str:
+    from zhuge.desk.status import has_run
+
+    if not has_run(home):
+        return f"{home}, where NO DESK HAS EVER RUN (check ZHUGE_HOME if you meant one that has)"
+    return f"the {'SIMULATED ' * (home == home_folder(True) != home_folder())}desk in {home}"
+
+
 @app.command()
 def demo(
     context: typer.Context,
@@ -47,7 +56,6 @@ def demo(
     json: Json = False,
 ) -> None:
     """Run the live loop on a simulated market, fast. Nothing is kept unless ZHUGE_HOME is set."""
-    from zhuge.core.home import environment, home_folder
     from zhuge.desk import status as desk
     from zhuge.desk.daemon import run_demo
     from zhuge.desk.records import open_journal
@@ -80,7 +88,6 @@ def live(
     chosen = read_settings(context, settings)
     if not simulated and (speed or seed is not None):
         raise ZhugeError("--speed and --seed go with --simulated.")
-    from zhuge.core.home import home_folder
     from zhuge.desk.daemon import run_daemon
 
     start_logging(simulated)
@@ -112,7 +119,7 @@ def halt(
     from zhuge.desk import status as desk
 
     desk.command(home := desk.find_home(simulated), "halt", " ".join(reason.split()) or "the owner asked")
-    print(f"Halted the desk in {home}: no new entries until `zhuge resume`.")
+    print(f"Halted {_which(home)}: no new entries until `zhuge resume`.")
 
 
 @app.command()
@@ -121,7 +128,7 @@ def resume(simulated: Simulated = False, settings: SettingsFile = None) -> None:
     from zhuge.desk import status as desk
 
     desk.command(home := desk.find_home(simulated), "resume")
-    print(f"Resumed the desk in {home}.")
+    print(f"Resumed {_which(home)}.")
 
 
 @app.command()
@@ -133,6 +140,7 @@ def flatten(
 
     home, deadline = desk.find_home(simulated), time.monotonic() + FLATTEN_SECONDS
     desk.command(home, "flatten")
+    print(f"Flattening {_which(home)}.", file=sys.stderr)
     while (report := desk.status(home, lambda: read_settings(context, settings).paper.cash))["flattening"]:
         if time.monotonic() > deadline:
             raise ZhugeError("No price has come to close at. The desk is halted, and will close when one does.")

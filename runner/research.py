@@ -1,94 +1,135 @@
 """Research from a shell."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .options import Json, SettingsFile, read_settings
-from .output import print_json, print_refusals, print_trades
+from zhuge.core.errors import concerning
+
+from .inputs import Inputs, takes_inputs
+from .options import Json
+from .output import print_json, print_refusals, print_table, print_trades
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from zhuge.core.settings import Settings
-    from zhuge.simulation.result import Result
+    from zhuge.research.backtest import Result
 
 app = typer.Typer()
-StrategyFile = Annotated[str, typer.Argument(help="A strategy file, or a starter: trend, breakout, pullback.")]
-CandleFiles = Annotated[list[str], typer.Argument(help="Candle files, one a symbol.")]
-Term = Annotated[float | None, typer.Option(help="Default: from the settings.")]
-Risk = Annotated[float | None, typer.Option(help="Share of equity lost at the stop.")]
-Notional = Annotated[float | None, typer.Option(help="A fixed size in USDT, in place of --risk.")]
-
-
-def read_markets(sources: list[str]) -> dict[str, "pd.DataFrame"]:
-    from zhuge.market.files import read_candles
-
-    stems = [Path(source).stem for source in sources]
-    names = stems if len(set(stems)) == len(stems) else sources
-    return {name: read_candles(source) for name, source in zip(names, sources, strict=True)}
-
-
-def chosen_terms(context: typer.Context, settings: "Settings") -> dict[str, Any]:
-    """The command's options over the settings."""
-    names = ("cash", "fee", "slippage", "leverage", "risk", "notional")
-    given = {name: context.params[name] for name in names if context.params[name] is not None}
-    return dict(settings.paper) | {"leverage": settings.desk.leverage} | given
+GridOption = Annotated[
+    list[str] | None,
+    typer.Option("--grid", "-g", help="NAME=1,2,3 or NAME=FIRST:LAST:STEP, the last included; repeat for more names."),
+]
 
 
 def print_result(result: "Result", json: bool, **tables: "pd.DataFrame") -> None:
+    verdict = result.verdict()
     if json:
         stats = result.stats.to_dict() | {"trades": len(result.trades)}
         rows = {name: table.to_dict("records") for name, table in ({"trades": result.trades} | tables).items()}
-        return print_json({"strategy": result.name, "stats": stats, "notes": result.notes, **rows})
+        about = {"strategy": result.name, "stats": stats, "notes": result.notes, "verdict": verdict.to_dict()}
+        return print_json(about | rows)
     print(result)
-    return print_trades(result.trades, last=5)
+    print_trades(result.trades, last=5)
+    return print(f"\n{verdict}")
 
 
 @app.command()
-def backtest(
-    context: typer.Context,
-    strategy: StrategyFile,
-    candles: CandleFiles,
-    cash: Term = None,
-    fee: Term = None,
-    slippage: Term = None,
-    leverage: Term = None,
-    risk: Risk = None,
-    notional: Notional = None,
-    settings: SettingsFile = None,
-    json: Json = False,
-) -> None:
+@takes_inputs
+def backtest(inputs: Inputs, json: Json = False) -> None:
     """Run a strategy over candles with no account limits. Several symbols split the cash."""
     import zhuge as zg
-    from zhuge.strategy.definition import find_strategy
+    from zhuge.charts.cards import LABELS, format_stat
 
-    terms = chosen_terms(context, read_settings(context, settings))
-    print_result(zg.backtest(find_strategy(strategy), read_markets(candles), **terms), json)
+    result = zg.backtest(inputs.strategy, inputs.markets, **inputs.terms)
+    if len(inputs.markets) == 1:
+        return print_result(result, json)
+    print_result(result, json, by_symbol=result.table.drop("combined").reset_index(names="symbol"))
+    if not json:
+        shown = ("total_return", "sharpe", "max_drawdown", "trades")
+        rows = [
+            [str(symbol), *(format_stat(name, row[name]) for name in shown)] for symbol, row in result.table.iterrows()
+        ]
+        print_table("By symbol", ["symbol", *(LABELS[name][0] for name in shown)], rows)
+    return None
 
 
 @app.command()
-def replay(
-    context: typer.Context,
-    strategy: StrategyFile,
-    candles: CandleFiles,
-    cash: Term = None,
-    fee: Term = None,
-    slippage: Term = None,
-    leverage: Term = None,
-    risk: Risk = None,
-    notional: Notional = None,
-    settings: SettingsFile = None,
-    json: Json = False,
-) -> None:
+@takes_inputs
+def replay(inputs: Inputs, json: Json = False) -> None:
     """Run a strategy over candles through the live loop, under the limits in the settings, on one account."""
     import zhuge as zg
-    from zhuge.strategy.definition import find_strategy
 
-    chosen = read_settings(context, settings)
-    terms = ({} if notional else {"risk": chosen.desk.risk}) | chosen_terms(context, chosen)
-    result = zg.replay(find_strategy(strategy), read_markets(candles), limits=chosen.risk, **terms)
+    result = zg.replay(inputs.strategy, inputs.markets, limits=inputs.settings.risk, **inputs.terms)
     print_result(result, json, refusals=result.refusals)
     if not json:
         print_refusals(result.refusals)
+
+
+@app.command()
+@takes_inputs
+def sweep(
+    inputs: Inputs,
+    grid: GridOption = None,
+    folds: Annotated[int | None, typer.Option(help="Walk forward in this many folds, and judge only those.")] = None,
+    workers: Annotated[int | None, typer.Option(help="Default: all cores.")] = None,
+    top: Annotated[int, typer.Option(min=1, help="How many sets to show.")] = 10,
+    out: Annotated[Path | None, typer.Option(help="Write the whole table to this CSV file.")] = None,
+    json: Json = False,
+) -> None:
+    """Backtest every combination of parameters. With no --grid, each goes from half to twice its value."""
+    import zhuge as zg
+    from zhuge.research.grids import around, parse_grid
+
+    chosen = parse_grid(grid) if grid else around(inputs.strategy)
+    if folds is not None:
+        walked = zg.walk_forward(inputs.strategy, inputs.markets, chosen, folds=folds, workers=workers, **inputs.terms)
+        _write(walked.folds, out)
+        print_result(walked, json, folds=walked.folds)
+        return None if json else print_table("Folds", *walked.summary())
+    found = zg.sweep(inputs.strategy, inputs.markets, chosen, workers=workers, **inputs.terms)
+    _write(found.table, out)
+    if json:
+        return print_json(
+            {"table": found.table.to_dict("records"), "verdict": found.verdict().to_dict(), "notes": found.best.notes}
+        )
+    print_table(found.title, *found.summary(top))
+    return print("", *found.best.notes, found.verdict(), sep="\n")
+
+
+def _write(table: "pd.DataFrame", path: Path | None) -> None:
+    """A cell that a spreadsheet would take for a formula is kept as text."""
+    if path:
+        with concerning(path, OSError):
+            table.map(lambda cell: f"'{cell}" if isinstance(cell, str) and cell[:1] in "=+-@\t\r" else cell).to_csv(
+                path, index=False
+            )
+
+
+@app.command()
+def trials(json: Json = False) -> None:
+    """Show how many distinct strategies have been tried on each market."""
+    import zhuge as zg
+
+    counts = zg.trials().groupby("market").agg(trials=("name", "size"), best_sharpe=("sharpe", "max")).reset_index()
+    if json:
+        return print_json(counts.to_dict("records"))
+    rows = [[str(row.market), f"{row.trials:,}", f"{row.best_sharpe:.2f}"] for row in counts.itertuples()]
+    return print_table("Trials", ["market", "trials", "best Sharpe"], rows)
+
+
+@app.command()
+def audit(markets: Annotated[int, typer.Option(help="Of each kind.")] = 200, seed: int = 0, json: Json = False) -> None:
+    """Measure the verdict on simulated markets: how often noise passes, and how often a real edge does."""
+    from zhuge.research import audit as audits
+
+    found = audits.audit(markets, seed)
+    if json:
+        print_json(found._asdict() | {"passed": found.passed, "simulated": True})
+    else:
+        print(f"The best of a 100-set sweep, on {markets:,} SIMULATED four-year markets of each kind, with costs off:")
+        print(f"  with no edge, it passed {found.noise_passed:.1%} of the time (at most {audits.MOST_NOISE:.0%} may)")
+        edge = f"with a planted Sharpe of {audits.PLANTED_SHARPE}"
+        print(f"  {edge}, it passed {found.edge_passed:.1%} of the time (at least {audits.LEAST_EDGE:.0%} must)")
+    raise typer.Exit(0 if found.passed else 1)

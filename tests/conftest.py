@@ -1,5 +1,6 @@
 import os
 import runpy
+import signal
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,8 @@ GUARD = Path(__file__).parent / "guard"
 if str(GUARD) not in os.environ.get("PYTHONPATH", ""):
     runpy.run_path(str(GUARD / "sitecustomize.py"))
     os.environ["PYTHONPATH"] = str(GUARD)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it, and so would our children
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)

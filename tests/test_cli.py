@@ -50,7 +50,7 @@ def test_a_simulated_daemon_obeys_its_owner_and_stops_cleanly(home):
 
 def test_halt_and_status_work_before_any_desk_has_run():
     assert zhuge("status", "--json")["halted"] is False
-    zhuge("halt", "--reason", "not today")
+    assert "NO DESK HAS EVER RUN" in zhuge("halt", "--reason", "not today")
     assert "not today" in zhuge("status")
     assert zhuge("demo", "--days", 5, "--json")["entries_by_proposer"]["strategy"] == 0
 
@@ -111,3 +111,26 @@ def test_a_misspelt_setting_is_an_error(monkeypatch, variable, value, message):
 def test_operations_import_nothing_heavy():
     code = "import sys, zhuge.runner.cli, zhuge.desk.status; print({'numpy', 'pandas', 'ccxt'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_the_daemon_and_the_commands_know_the_owners_features(monkeypatch):
+    Path("features.py").write_text("import zhuge as zg\n\n@zg.feature\ndef mine(close, n=3):\n    return close.diff(n)")
+    Path("strategies").mkdir()
+    Path("strategies/own.toml").write_text('long = "mine(5) > 0 and oi_divergence() >= 0"\nstop = 0.01')
+    assert "Unknown function 'mine'" in zhuge("demo", code=2)
+    monkeypatch.setenv("ZHUGE_DESK__FEATURES", "features.py")
+    assert zhuge("demo", "--days", 5, "--json")["entries_by_proposer"]["strategy"]
+    assert "mine(n=3)" in zhuge("features", "mine")
+
+
+def test_a_mistyped_strategies_folder_never_runs_the_starters(monkeypatch):
+    monkeypatch.setenv("ZHUGE_DESK__STRATEGIES", "typo/strategies")
+    assert "typo/strategies" in zhuge("demo", code=2)
+
+
+def test_an_imported_file_is_backtested_by_its_symbol():
+    zg.simulated_candles(days=60).to_csv("mine.csv")
+    zhuge("data", "import", "mine.csv", "--symbol", "abcusdt")
+    window = ("--timeframe", "4h", "--start", "2039-11-10", "--json")
+    stored, read = (zhuge("backtest", "trend", source, *window) for source in ("ABC/USDT", "mine.csv"))
+    assert stored["trades"] == read["trades"] != []

@@ -21,7 +21,8 @@ from zhuge.core.clock import DAY, HOUR, MINUTE, SECOND, YEAR, WallClock
 from zhuge.core.errors import VenueError, ZhugeError
 from zhuge.core.settings import VenueSettings
 from zhuge.market.candles import with_funding
-from zhuge.market.download import fetch_candles, load_candles
+from zhuge.market.download import load_candles
+from zhuge.market.fetch import fetch_candles
 from zhuge.market.shelf import Shelf
 from zhuge.market.store import IMPORTED, Store, import_candles
 from zhuge.market.venues import Venue

@@ -18,12 +18,25 @@ if TYPE_CHECKING:
     from zhuge.desk.replay import replay as replay
     from zhuge.market.candles import resample as resample
     from zhuge.market.candles import with_funding as with_funding
+    from zhuge.market.download import load_candles as load_candles
     from zhuge.market.files import read_candles as read_candles
     from zhuge.market.simulated import simulated_candles as simulated_candles
+    from zhuge.research.audit import audit as audit
+    from zhuge.research.backtest import Result as Result
     from zhuge.research.backtest import backtest as backtest
-    from zhuge.simulation.result import Result as Result
+    from zhuge.research.ledger import trials as trials
+    from zhuge.research.scanner import scan as scan
+    from zhuge.research.statistics import deflated_sharpe as deflated_sharpe
+    from zhuge.research.statistics import overfitting_probability as overfitting_probability
+    from zhuge.research.statistics import probabilistic_sharpe as probabilistic_sharpe
+    from zhuge.research.statistics import track_record_needed as track_record_needed
+    from zhuge.research.sweep import optimize as optimize
+    from zhuge.research.sweep import sweep as sweep
+    from zhuge.research.walk import walk_forward as walk_forward
     from zhuge.strategy.definition import Strategy as Strategy
     from zhuge.strategy.evaluation import evaluate as evaluate
+    from zhuge.strategy.features import feature as feature
+    from zhuge.strategy.features import features as features
 
 _MODULES = {
     "core.errors": "ZhugeError",
@@ -32,12 +45,19 @@ _MODULES = {
     "desk.records": "open_journal",
     "desk.replay": "replay",
     "market.candles": "resample with_funding",
+    "market.download": "load_candles",
     "market.files": "read_candles",
     "market.simulated": "simulated_candles",
-    "research.backtest": "backtest",
-    "simulation.result": "Result",
+    "research.audit": "audit",
+    "research.backtest": "Result backtest",
+    "research.ledger": "trials",
+    "research.statistics": "deflated_sharpe overfitting_probability probabilistic_sharpe track_record_needed",
+    "research.sweep": "optimize sweep",
+    "research.walk": "walk_forward",
+    "research.scanner": "scan",
     "strategy.definition": "Strategy",
     "strategy.evaluation": "evaluate",
+    "strategy.features": "feature features",
 }
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names.split()}
 

@@ -33,13 +33,12 @@ class PaperBroker:
 
     def on_span(self, span: Span) -> None:
         """Fill waiting orders at the open, then let the range reach a stop, a target or liquidation."""
-        for order in [
-            order for order in self._waiting if order.intent.symbol == span.symbol and order.time <= span.start
-        ]:
+        since = math.inf if span.is_tick else span.start  # a live price is newer than any order, whatever the clock did
+        for order in [order for order in self._waiting if order.intent.symbol == span.symbol and order.time <= since]:
             self._waiting.remove(order)
             self._fill(order, span)
         position = self._account.positions.get(span.symbol)
-        if position and position.stop_since <= span.start:
+        if position and position.stop_since <= since:
             side, target = position.intent.side, position.intent.target
             adverse = kernel.tighter(side, float(position.stop), float(position.liquidation))
             reason, price = kernel.touched(
@@ -81,7 +80,7 @@ class PaperBroker:
             return self.close_at(position, span, span.open, kernel.REASONS.index(order.reason), order)
         costs = (order.leverage, self._fee, self._slippage)
         price, fee, margin = kernel.opening(side, order.quantity, exact(span.open), self._free_cash(), *costs)
-        if position or margin <= 0:
+        if position or margin <= kernel.DUST:
             return self._ledger.book_cancellation(
                 order, "the symbol is still held" if position else "no margin is left"
             )

@@ -17,7 +17,7 @@ from .errors import ZhugeError, unknown
 class Checked(BaseModel):
     """A frozen record that refuses unknown fields and values out of range."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True, defer_build=True)
 
     @model_validator(mode="wrap")
     @classmethod

@@ -52,6 +52,9 @@ class WallClock:
     def now(self) -> int:
         return time.time_ns() // 1_000_000 + self.offset
 
+    def agree_with(self, moment: int) -> None:
+        self.offset += moment - self.now()
+
 
 @dataclass
 class ManualClock:

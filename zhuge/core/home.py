@@ -26,7 +26,7 @@ def environment() -> dict[str, str]:
 # %% ../../nbs/lib/core/home.ipynb #7c81a762
 def home_folder(simulated: bool = False) -> Path:
     """`ZHUGE_HOME`, or else the user's data folder. It may not exist yet."""
-    if chosen := environment().get("ZHUGE_HOME"):
+    if chosen := os.environ.get("ZHUGE_HOME") or environment().get("ZHUGE_HOME"):
         return Path(chosen).expanduser().absolute()
     return user_data_path("zhuge-simulated" if simulated else "zhuge", appauthor=False)
 

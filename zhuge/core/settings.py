@@ -18,6 +18,7 @@ __all__ = [
 
 # %% ../../nbs/lib/core/settings.ipynb #eebfe607
 import configparser
+import re
 import textwrap
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -115,6 +116,8 @@ def _read_file(path: Path) -> dict[str, dict[str, str]]:
     sections: dict[str, dict[str, str]] = {}
     with concerning(path, OSError, UnicodeError, configparser.Error):
         lines = path.read_text(encoding="utf-8-sig").splitlines()
+        if any(re.match(r"(?i)\s*symbols\b[^#]*\s;\s*\w+[/_-]?usd", line) for line in lines):
+            raise ZhugeError("separate the symbols with commas: a semicolon starts a comment.")
         parser.read_file(map(str.strip, lines), path.name)  # an indented key is a key, not the rest of a value
         for name in parser.sections():
             if name.strip().lower() in sections:

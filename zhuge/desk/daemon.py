@@ -57,20 +57,28 @@ def _home_journal(home: Path, prices: str) -> Iterator[Journal]:
             if (kept := journal.get("prices") or prices) != prices:
                 raise ZhugeError(f"{home} holds a desk on {kept} prices, not {prices} ones. Set another ZHUGE_HOME.")
             journal.put("prices", prices)
-            journal.subscribers.append(_log_event)
             yield journal
     finally:
         lock.release()
 
 
-def _open_desk(journal: Journal, clock: Clock, settings: Settings, instruments: Mapping[str, Instrument]) -> Desk:
+def _open_desk(
+    journal: Journal, clock: Clock, settings: Settings, instruments: Mapping[str, Instrument], until_flat: bool
+) -> Desk:
+    """Flattening reads no strategy file, so a fault in one cannot stand in its way."""
     terms = Terms(**dict(settings.paper), leverage=settings.desk.leverage, risk=settings.desk.risk)
     ledger = Ledger(journal, clock, settings.risk, settings.paper.cash)
-    return Desk(ledger, desk_proposers(settings.desk), terms, instruments, settings.desk.stale_seconds)
+    proposers = [] if until_flat else desk_proposers(settings.desk)
+    return Desk(ledger, proposers, terms, instruments, settings.desk.stale_seconds)
 
 
 def _announce(desk: Desk, prices: str) -> None:
-    names = ", ".join(dict.fromkeys(proposer.strategy.name for proposer in desk.proposers))
+    running = {(proposer.strategy.name, *proposer.market) for proposer in desk.proposers}
+    for intent in desk.account.intents() if running else ():
+        if intent.proposer == "strategy" and (intent.name, intent.symbol, intent.timeframe) not in running:
+            left = "Its stop, target, trail and time exit still work; its exit rules do not."
+            desk.trouble(f"{intent.name} holds {intent.symbol} but no longer runs there. {left}")
+    names = ", ".join(dict.fromkeys(proposer.strategy.name for proposer in desk.proposers)) or "no strategy"
     markets = ", ".join(map(" ".join, desk.warm_up()))
     book = f"Equity {desk.account.equity():,.2f} USDT, {len(desk.account.positions)} open"
     halted = f"; halted ({desk.account.halted})" if desk.account.halted else ""
@@ -79,14 +87,14 @@ def _announce(desk: Desk, prices: str) -> None:
 
 # %% ../../nbs/lib/desk/daemon.ipynb #a0c5aca5
 def _simulated_desk(
-    journal: Journal, settings: Settings, seed: int | None
+    journal: Journal, settings: Settings, seed: int | None, until_flat: bool = False
 ) -> tuple[Desk, ManualClock, Iterator[Update]]:
     kept = int(journal.get("seed") or seed or 0)
     if seed not in (None, kept):
         raise ZhugeError(f"This home's simulated market has seed {kept}, not {seed}. Set another ZHUGE_HOME.")
     journal.put("seed", str(kept))
     instruments: dict[str, Instrument] = {}
-    desk = _open_desk(journal, clock := ManualClock(PRESENT), settings, instruments)
+    desk = _open_desk(journal, clock := ManualClock(PRESENT), settings, instruments, until_flat)
     instruments |= {symbol: simulated_instrument(symbol) for symbol, _ in desk.warm_up()}
     clock.time = desk.account.time
     _announce(desk, "SIMULATED")
@@ -113,7 +121,7 @@ def _is_flat(desk: Desk) -> bool:
 
 
 async def _simulate(journal: Journal, settings: Settings, speed: float, seed: int | None, until_flat: bool) -> None:
-    desk, clock, updates = _simulated_desk(journal, settings, seed)
+    desk, clock, updates = _simulated_desk(journal, settings, seed, until_flat)
     due = time.monotonic()
     for update in updates:
         opening = Update(
@@ -137,21 +145,18 @@ async def _simulate(journal: Journal, settings: Settings, speed: float, seed: in
 # %% ../../nbs/lib/desk/daemon.ipynb #85e117e9
 async def _trade(journal: Journal, settings: Settings, until_flat: bool) -> None:
     instruments: dict[str, Instrument] = {}
-    desk = _open_desk(journal, clock := WallClock(), settings, instruments)
-    account = desk.account
-
-    def watched_until(symbol: str) -> int | None:
-        return account.quotes[symbol][0] if symbol in account.positions or symbol in account.holdings() else None
-
-    async with Venue(settings.venue) as venue:
-        instruments |= await persist(venue.instruments)
-        for symbol, _ in desk.warm_up():
-            if symbol not in instruments:
+    desk = _open_desk(journal, clock := WallClock(), settings, instruments, until_flat)
+    name = journal.get("venue") if desk.watched() else settings.venue.name
+    if name != settings.venue.name and not until_flat:
+        raise ZhugeError(f"This desk holds positions at {name}'s prices. Flatten it before moving to another venue.")
+    journal.put("venue", name or settings.venue.name)
+    async with Venue(settings.venue.replace(name=name)) as venue:
+        instruments |= await persist(venue.instruments, desk.trouble)
+        for symbol in {proposer.market.symbol for proposer in desk.proposers} - instruments.keys():
+            if not desk.watched():  # with positions to guard, the feed reports it and the desk carries on
                 raise unknown(f"{venue.name} symbol", symbol, instruments)
-        clock.offset += await persist(venue.now) - clock.now()
-        prices = asyncio.create_task(
-            LiveFeed(venue, clock, desk.warm_up(), desk.read_until, watched_until, desk.handle).run()
-        )
+        clock.agree_with(await persist(venue.now, desk.trouble))
+        prices = asyncio.create_task(LiveFeed(venue, clock, desk).run())
         _announce(desk, venue.name)
         try:
             while not (prices.done() or (until_flat and _is_flat(desk))):
@@ -184,6 +189,7 @@ def run_daemon(
 ) -> None:
     """Trade on paper until a signal stops it or, given `flat_within`, until nothing is held or those seconds pass."""
     with _home_journal(home, "simulated" if simulated else "real") as journal:
+        journal.subscribers.append(_log_event)
         until_flat = flat_within is not None
         work = (
             _simulate(journal, settings, speed, seed, until_flat)

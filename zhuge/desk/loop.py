@@ -9,7 +9,7 @@ __all__ = ["Desk"]
 from collections.abc import Iterable, Mapping, Sequence
 
 from ..brokers.paper import PaperBroker
-from ..core.clock import MINUTE
+from ..core.clock import HOUR, MINUTE
 from ..core.errors import ZhugeError
 from ..core.instruments import Instrument
 from .proposers import StrategyProposer
@@ -34,14 +34,11 @@ class Desk:
         self.ledger, self.account, self.broker = ledger, ledger.account, PaperBroker(ledger, terms)
         self.executor = Executor(ledger, self.broker, terms, instruments, stale_seconds)
         self.proposers = list(proposers)
-        self._marked = -(2**62)
+        self._marked, self._reported = -(2**62), dict[str, int]()
 
     def warm_up(self) -> dict[Market, int]:
         """The markets to follow, with the bars of history that each needs. A position's own is always among them."""
-        intents = [one.intent for one in self.account.positions.values()] + [
-            one.intent for one in self.account.pending.values()
-        ]
-        needed = {Market(intent.symbol, intent.timeframe): 2 for intent in intents}
+        needed = {Market(intent.symbol, intent.timeframe): 2 for intent in self.account.intents()}
         for proposer in self.proposers:
             needed[proposer.market] = max(proposer.warm_up, needed.get(proposer.market, 0))
         return needed
@@ -50,6 +47,19 @@ class Desk:
         """The close of the last bar handled. A new market starts from now."""
         return self.account.read_until.setdefault(" ".join(market), self.ledger.clock.now())
 
+    def columns(self, market: Market) -> set[str]:
+        return {name for proposer in self.proposers if proposer.market == market for name in proposer.columns}
+
+    def watched(self) -> dict[str, int]:
+        """For each symbol with a position or an order, the time of the last price seen."""
+        return {intent.symbol: self.account.quotes[intent.symbol][0] for intent in self.account.intents()}
+
+    def trouble(self, message: str) -> None:
+        """Journal a fault that the desk carries on through, at most once an hour while it lasts."""
+        if self.ledger.clock.now() >= self._reported.get(message, -(2**62)) + HOUR:
+            self._reported = dict(list(self._reported.items())[-100:]) | {message: self.ledger.clock.now()}
+            self.ledger.note("error", message=message)
+
     def handle(self, update: Update) -> None:
         account = self.account
         for settlement in update.settlements:
@@ -57,7 +67,7 @@ class Desk:
                 with self.ledger.journal.transaction():
                     self.broker.on_settlement(settlement)
         for span in update.spans:
-            if span.symbol not in account.quotes or span.end >= account.quotes[span.symbol][0]:
+            if span.is_tick or span.symbol not in account.quotes or span.end >= account.quotes[span.symbol][0]:
                 account.quotes[span.symbol] = (span.end, span.close)
                 self.broker.on_span(span)
         account.time = now = self.ledger.clock.now()
@@ -92,7 +102,7 @@ class Desk:
                 try:
                     leave, intent = proposer.read(bar, held)
                 except ZhugeError as error:
-                    self.ledger.note("error", message=f"{proposer.strategy.name} on {bar.market.symbol}: {error}")
+                    self.trouble(f"{proposer.strategy.name} on {bar.market.symbol}: {error}")
                     continue
                 if leave:
                     self.executor.close(bar.market.symbol, "signal")

@@ -10,15 +10,19 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 
+from ..core.clock import bar_length
 from ..core.errors import ZhugeError, concerning
 from ..core.instruments import exact
 from ..core.settings import DeskSettings
-from ..market.candles import PRICES, Bars
+from ..market.candles import STANDARD, Bars
 from ..market.feed import Closed, Market
 from ..simulation.kernel import level
 from ..strategy.definition import Strategy, starter_files, strategy_files
 from ..strategy.evaluation import Evaluator, unpack
-from ..strategy.plan import ENTER_LONG, ENTER_SHORT, LEAVE_LONG, LEAVE_SHORT, make_plan
+from ..strategy.features import load_features
+from ..strategy.language import columns_read
+from ..strategy.nodes import Node
+from ..strategy.plan import ENTER_LONG, ENTER_SHORT, LEAVE_LONG, LEAVE_SHORT, make_plans
 from ..trading.orders import Intent
 
 
@@ -26,12 +30,14 @@ from ..trading.orders import Intent
 class StrategyProposer:
     def __init__(self, strategy: Strategy, market: Market) -> None:
         self.strategy, self.market, self._rules = strategy, market, strategy.rules()
-        self.warm_up = max(500, self._rules.reach + 1, min(20 * self._rules.reach, 50_000))
+        reach = self._rules.reach(bar_length(market.timeframe))
+        self.warm_up = max(500, reach + 1, min(20 * reach, 50_000))
+        self.columns = columns_read(*(graph for graph in self._rules if isinstance(graph, Node)))
         self._bars: Bars | None = None
 
     def plan_for(self, bars: Bars) -> None:
         if bars is not self._bars:
-            self._plan = make_plan(self._rules, Evaluator(bars))
+            (self._plan,) = make_plans([self._rules], Evaluator(bars))
             self._bars, self._actions = bars, unpack(self._plan.signals, len(bars)).T
 
     def read(self, bar: Closed, held: Intent | None) -> tuple[bool, Intent | None]:
@@ -64,7 +70,7 @@ class StrategyProposer:
 
 
 # %% ../../nbs/lib/desk/proposers.ipynb #a41a0c79
-FEED_COLUMNS = (*PRICES, "volume", "funding", "time", "bar_ms")
+FEED_COLUMNS = (*STANDARD, "time", "bar_ms")
 
 
 def check_distinct(strategies: Iterable[Strategy]) -> None:
@@ -74,9 +80,11 @@ def check_distinct(strategies: Iterable[Strategy]) -> None:
 
 
 def desk_proposers(settings: DeskSettings) -> list[StrategyProposer]:
-    if settings.strategies.name != "strategies" and not settings.strategies.is_dir():
-        raise ZhugeError(f"The strategies folder {settings.strategies} does not exist.")
-    strategies = [Strategy.load(path) for path in strategy_files(settings.strategies) or starter_files()]
+    load_features(settings.features)
+    paths = strategy_files(settings.strategies)
+    if not paths and settings.strategies != DeskSettings().strategies:
+        raise ZhugeError(f"There is no .toml strategy file in {settings.strategies}, which the settings name.")
+    strategies = [Strategy.load(path) for path in paths or starter_files()]
     check_distinct(strategies)
     with concerning("A live feed cannot run this strategy"):
         for strategy in strategies:

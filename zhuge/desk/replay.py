@@ -13,7 +13,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from ..core.clock import ManualClock, timeframe_of
+from ..core.clock import MINUTE, ManualClock, timeframe_of
 from ..core.errors import ZhugeError
 from ..core.instruments import Instrument
 from ..core.journal import Journal
@@ -23,9 +23,11 @@ from .proposers import StrategyProposer, check_distinct
 from .records import Records
 from ..market.candles import Bars, Floats, milliseconds
 from ..market.feed import Market, Update, history
-from ..research.backtest import checked_inputs
+from ..research.backtest import Reruns, Result
+from ..research.bench import checked_inputs
+from ..research.verdict import Rerun
 from ..simulation.kernel import END, REASONS, RECORD
-from ..simulation.result import Candles, Result, shared_index
+from ..simulation.result import Candles, shared_index
 from ..simulation.terms import Terms
 from ..strategy.definition import Strategy
 from ..trading.ledger import Ledger
@@ -37,6 +39,12 @@ class Replay(Result):
     """A `Result` with the entries that the gate refused or resized. Their `time` is the signal bar's close."""
 
     refusals: pd.DataFrame
+
+    @property
+    def rerun(self) -> Rerun:
+        """A verdict's doubled costs and random entries are backtests: each strategy apart, with no limits."""
+        each = [Reruns(one.rules(), self.markets, self.terms) for one in self.strategies]
+        return lambda **how: np.mean([rerun(**how) for rerun in each], axis=0)
 
     @property
     def notes(self) -> list[str]:
@@ -76,6 +84,8 @@ def replay(
     markets, account, settings = checked_inputs(strategies, candles), Terms(**terms), DeskSettings()
     check_distinct(strategies)
     account = account if account.risk or account.notional else account.replace(risk=settings.risk)
+    if short := [bars.length for bars in markets.values() if bars.length % MINUTE]:
+        raise ZhugeError(f"The desk runs on bars of whole minutes, not {timeframe_of(short[0])}.")
     series = {Market(symbol, timeframe_of(bars.length)): bars for symbol, bars in markets.items()}
     ledger = Ledger(Journal(), clock := ManualClock(), limits or Limits(), account.cash)
     proposers = [StrategyProposer(one, market) for one in strategies for market in series]
@@ -95,6 +105,6 @@ def replay(
         np.array(trades[list(RECORD)], float, order="C"),
         pd.Index(list(markets)).get_indexer(pd.Index(trades["symbol"])),
     )
-    return Replay(
-        " + ".join(one.name for one in strategies), markets, account, curve, rows, market_of, records.refusals
-    )
+    replayed = Replay(tuple(strategies), markets, account, curve, rows, market_of, records.refusals)
+    replayed.count("replay")
+    return replayed

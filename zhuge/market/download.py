@@ -6,19 +6,17 @@
 __all__ = ["Time", "load_candles"]
 
 # %% ../../nbs/lib/market/download.ipynb #ef66872e
-import asyncio
-import threading
-from collections.abc import Callable, Coroutine, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Any, overload
+from typing import overload
 
 import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter
 
+from ..core.blocking import run_blocking
 from ..core.clock import YEAR, WallClock, bar_length, bar_open, format_time, timeframe_of
 from ..core.errors import VenueError, ZhugeError, concerning, unknown
 from ..core.instruments import market_name
@@ -26,7 +24,6 @@ from ..core.settings import VenueSettings, load_settings
 from .candles import milliseconds
 from .client import in_turns
 from .fetch import Chunk, fetch_chunk, log, plan, store_of
-from .fetch import fetch_candles as fetch_candles
 from .shelf import FOREVER, Range, replacing
 from .store import IMPORTED, Store, next_open, shortfalls
 from .venues import GRACE, Venue
@@ -90,23 +87,6 @@ def _window(store: Store, symbol: str, timeframe: str, start: int | None, end: i
 
 
 # %% ../../nbs/lib/market/download.ipynb #5d6b01ab
-def _complete(job: Callable[[], Coroutine[Any, Any, None]]) -> None:
-    interrupted = threading.Event()
-
-    async def watch() -> None:
-        task = asyncio.create_task(job())
-        while not (task.done() or interrupted.is_set()):
-            await asyncio.wait([task], timeout=0.1)
-        task.cancel()
-        await task
-
-    with ThreadPoolExecutor(1) as thread:
-        try:
-            thread.submit(asyncio.run, watch()).result()
-        finally:
-            interrupted.set()
-
-
 async def _download(settings: VenueSettings, requests: list[_Request]) -> None:
     from tqdm.auto import tqdm
 
@@ -214,7 +194,7 @@ def load_candles(
         requests.append(_Request(store, name, timeframe, *_window(store, name, timeframe, since, until, now)))
     if download and (lacking := [request for request in requests if request.plan(now)]):
         try:
-            _complete(lambda: _download(settings.model_copy(update={"name": usual.source}), lacking))
+            run_blocking(_download(settings.model_copy(update={"name": usual.source}), lacking))
         except VenueError as error:
             for request in lacking:
                 _check_known(usual, request.symbol)

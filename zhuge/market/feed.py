@@ -38,6 +38,10 @@ class Span(NamedTuple):
     low: float
     close: float
 
+    @property
+    def is_tick(self) -> bool:
+        return self.start == self.end
+
     @classmethod
     def tick(cls, symbol: str, time: int, price: float) -> "Span":
         return cls(symbol, time, time, price, price, price, price)

@@ -83,7 +83,7 @@ def _settled(chunk: Chunk, times: list[int], now: int) -> list[Range]:
     """The parts of `chunk` that need no second asking, given the `times` that came back at `now`."""
     step = 1 if chunk.kind == "funding" else bar_length(chunk.timeframe)
     if chunk.kind == "candles":
-        final = bar_open(now - _BARS_LATE, step)
+        final = bar_open(now - max(_BARS_LATE, 3 * step), step)
         return joined([(chunk.start, min(chunk.end, final)), *((at, at + step) for at in times if at >= final)])
     return joined([(chunk.start, min(chunk.end, max([now - _EXTRAS_LATE, *(at + step for at in times[-1:])])))])
 

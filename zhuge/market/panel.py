@@ -7,27 +7,31 @@ __all__ = ["Panel", "panels"]
 
 # %% ../../nbs/lib/market/panel.ipynb #988c0ccc
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
 
 from ..core.errors import concerning
-from .candles import PRICES, Bars, Floats, check_candles
+from .candles import PRICES, Bars, Floats
 
 
 # %% ../../nbs/lib/market/panel.ipynb #73aeaba6
-class Panel:
-    """Candles that share their times and columns. `panel[name]` has a row for each of the `symbols`."""
+def _column_names(frame: pd.DataFrame) -> tuple[Hashable, ...]:
+    names = frame.columns.array  # asking Arrow is several times quicker than asking pandas
+    return tuple(names.__arrow_array__().to_pylist() if hasattr(names, "__arrow_array__") else names)
 
-    def __init__(self, frames: Mapping[str, pd.DataFrame]) -> None:
-        self.symbols, self._frames = list(frames), list(frames.values())
-        with concerning(self.symbols[0]):
-            self.first = Bars(self._frames[0])
-        self.shape: tuple[int, ...] = (len(frames), len(self._frames[0]))
-        self.names, self._order = set(self.first.names), self._frames[0].columns.tolist()
-        self._blocks = [frame.to_numpy().T for frame in self._frames]
+
+class Panel:
+    """Candles that share their times and columns. `panel[name]` has a row a symbol; `first` stands for all."""
+
+    def __init__(self, frames: Mapping[str, pd.DataFrame], first: Bars) -> None:
+        self.symbols, self._frames, self.first = list(frames), list(frames.values()), first
+        self.shape: tuple[int, ...] = (len(frames), len(first))
+        self.names, self._order = set(first.names), _column_names(first.frame)
+        self._blocks = np.array([frame.to_numpy().T for frame in self._frames])
         self._columns: dict[str, Floats] = {}
 
     def __len__(self) -> int:
@@ -37,9 +41,8 @@ class Panel:
         if name not in self._columns:
             if name in ("time", "bar_ms"):
                 return np.broadcast_to(self.first[name], self.shape)
-            place = self._order.index(name)
             with concerning(f"The {name} column is not numbers", ValueError, TypeError):
-                column = np.array([block[place] for block in self._blocks], np.float64)
+                column = self._blocks[:, self._order.index(name)].astype(np.float64, copy=False)
             self._columns[name] = np.nan_to_num(column, copy=False) if name == "funding" else column
         return self._columns[name]
 
@@ -53,29 +56,45 @@ class Panel:
         return [Bars(frame) for frame in self._frames]
 
     def is_clean(self) -> bool:
-        """Whether `check_candles` would leave every frame as it is."""
-        if self.first.frame.columns.tolist() != self._order or not self.first.index.equals(self._frames[0].index):
-            return False
-        return all(self[name].min() > 0 and self[name].max() < np.inf for name in PRICES) and bool(
-            (self["high"] >= self["low"]).all()
+        """Whether every price would pass `check_candles`."""
+        prices = (
+            self._blocks[:, :4]
+            if self._order[:4] == PRICES and self._blocks.dtype == float
+            else np.array([self[name] for name in PRICES])
         )
+        return bool(prices.min() > 0 and prices.max() < np.inf and (self["high"] >= self["low"]).all())
 
 
 # %% ../../nbs/lib/market/panel.ipynb #497e44a2
+_PANEL_BARS = 16_000
+
+
 def _groups(frames: Mapping[str, pd.DataFrame]) -> Iterator[dict[str, pd.DataFrame]]:
     groups: dict[object, dict[str, pd.DataFrame]] = defaultdict(dict)
     for symbol, frame in frames.items():
         index = getattr(frame, "index", None)
-        key = (index.asi8.tobytes(), *frame.columns.tolist()) if isinstance(index, pd.DatetimeIndex) else symbol
+        key = (
+            (crc32(index.asi8.tobytes()), len(index), _column_names(frame))
+            if isinstance(index, pd.DatetimeIndex)
+            else symbol
+        )
         groups[key][symbol] = frame
     return iter(groups.values())
 
 
 def panels(frames: Mapping[str, pd.DataFrame]) -> Iterator[Panel]:
     for group in _groups(frames):
-        if (panel := Panel(group)).is_clean():
-            yield panel
-            continue
-        for symbol, frame in group.items():
-            with concerning(symbol):
-                yield Panel({symbol: check_candles(frame)})
+        symbols = list(group)
+        with concerning(symbols[0]):
+            first = Bars(sample := group[symbols[0]])
+        tidy = isinstance(sample.index, pd.DatetimeIndex) and np.array_equal(sample.index.asi8, first.index.asi8)
+        tidy, size = tidy and _column_names(sample) == _column_names(first.frame), max(1, _PANEL_BARS // len(first))
+        for start in range(0, len(symbols), size):
+            part = {symbol: group[symbol] for symbol in symbols[start : start + size]}
+            if tidy and (panel := Panel(part, first)).is_clean():
+                yield panel
+                continue
+            for symbol, frame in part.items():
+                with concerning(symbol):
+                    bars = Bars(frame)
+                yield Panel({symbol: bars.frame}, bars)

@@ -21,6 +21,7 @@ from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
@@ -101,8 +102,9 @@ def _table(names: list[str], cells: pd.DataFrame, *, points: bool = False) -> Ta
 _PLAIN = {r"\d{10,16}": pa.int64(), r"-?\d+\.\d+": pa.float64()}
 
 
-def _delimited(data: bytes) -> Table:
-    lines = data[:1_000_000].splitlines(keepends=True)[:_TOP_ROWS]
+def _delimited(data: bytes | memoryview) -> Table:
+    octets = np.frombuffer(data, np.uint8)
+    lines = bytes(data[:1_000_000]).splitlines(keepends=True)[:_TOP_ROWS]
     top = [line.decode("utf-8-sig") for line in lines[: -1 if len(data) > 1_000_000 else None]]
     for separator in filter("".join(top).count, "\t;|, "):
         reader = csv.reader(top, delimiter=separator)
@@ -115,9 +117,13 @@ def _delimited(data: bytes) -> Table:
     width = len(rows[first][0])
     if names and (any(names[width:]) or "".join(rows[first][0][len(names) :]).strip()):
         raise ZhugeError(f"Line {rows[first][1]} has {width} fields and the header has {len(names)}.")
-    _limit_shape(data.count(b"\n") - first if len(data) > 10 * MAX_ROWS else 0, width)
+    _limit_shape(int(np.count_nonzero(octets == ord("\n"))) - first if len(data) > 10 * MAX_ROWS else 0, width)
     start = sum(map(len, lines[: rows[first - 1][1]])) if first else 0
-    body, quoted, ended = pa.py_buffer(data)[start:], b'"' in data, data.endswith((b"\n", b"\r", b'"'))
+    body, quoted, ended = (
+        pa.py_buffer(data)[start:],
+        any((part == ord('"')).any() for part in np.array_split(octets, 256)),
+        data[-1] in b'\n\r"',
+    )
     text = [pa.large_string()] * width
     if separator == "," and ended and not quoted and re.search(r"\.(\d\d?|\d{4,})(,|$)", ",".join(rows[first][0][1:])):
         kinds = [
@@ -250,7 +256,7 @@ _READERS: dict[str, Callable[[bytes], Table]] = {
 _DAMAGE = (OSError, EOFError, ValueError, csv.Error, zipfile.BadZipFile, zlib.error, CalamineError, pa.ArrowException)
 
 
-def _unpacked(path: Path) -> tuple[str, bytes]:
+def _unpacked(path: Path) -> tuple[str, bytes | memoryview]:
     """The name and the content of the file, or of the one file inside it."""
     _limit(path.stat().st_size, MAX_BYTES, "bytes")
     if not path.is_file():
@@ -260,7 +266,7 @@ def _unpacked(path: Path) -> tuple[str, bytes]:
             _limit(stream.seek(MAX_BYTES + 1), MAX_BYTES, "bytes unpacked")
         return path.stem, gzip.decompress(path.read_bytes())
     if path.suffix.lower() != ".zip":
-        return path.name, path.read_bytes()
+        return path.name, np.fromfile(path, np.uint8).data  # numpy's large pages fill several times faster
     with zipfile.ZipFile(path) as archive:
         names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)\.[^./]|\.CHECKSUM$", name)]
         if len(names) != 1:
@@ -275,7 +281,8 @@ def read_table(path: Path) -> Table:
     """The table in a local file."""
     try:
         name, data = _unpacked(Path(os.path.expanduser(path)))  # noqa: PTH111  Path's own raises for "~$book.xlsx"
-        table = _READERS.get(PurePath(name).suffix.lower(), _delimited)(data)
+        reader = _READERS.get(PurePath(name).suffix.lower())
+        table = reader(bytes(data)) if reader else _delimited(data)
     except UnicodeDecodeError as error:
         raise ZhugeError('It is not UTF-8 text. Save it again as "CSV UTF-8" or as .xlsx.') from error
     except _DAMAGE as error:

@@ -15,6 +15,7 @@ __all__ = [
     "LIQUIDATION",
     "END",
     "NO_EXIT",
+    "DUST",
     "RECORD",
     "compiled",
     "stake",
@@ -50,6 +51,7 @@ Money = TypeVar("Money", float, Decimal)
 REASONS = ("signal", "time", "flatten", "stop", "trail", "target", "liquidation", "end")
 SIGNAL, TIME, FLATTEN, STOP, TRAIL, TARGET, LIQUIDATION, END = range(len(REASONS))  # before STOP: at a bar's open
 NO_EXIT = -1
+DUST = 1e-6  # margin this small is what rounding left of a ruined account
 
 
 def _rule(function: _F) -> _F:
@@ -193,7 +195,7 @@ def simulate(
     equity: Floats,
     records: Floats,
 ) -> int:
-    """Fill `equity` at each close and a row of `records` for each trade, and return the number of trades."""
+    """Fill `equity` at each close and a row of `records` a trade, and return the number of trades."""
     opens, highs, lows, closes, rates = market
     signals, stops, targets, trails, max_bars = plan
     cash, fee, slippage, maintenance, leverage, risk, notional, lot, min_quantity, min_notional = terms
@@ -210,7 +212,7 @@ def simulate(
         quantity = stake(equity[signal], close, first_stop, risk, notional)
         quantity = whole_lots(min(quantity, affordable(equity[signal], close, leverage, fee, slippage)), lot)
         entry, fees, margin = opening(side, quantity, opens[first], cash, leverage, fee, slippage)
-        if not (quantity > 0 and margin > 0 and quantity >= min_quantity and quantity * close >= min_notional):
+        if not (quantity > 0 and margin > DUST and quantity >= min_quantity and quantity * close >= min_notional):
             continue
         cash -= fees
         liquidation = liquidation_price(side, quantity, entry, margin, maintenance, fee)

@@ -33,11 +33,19 @@ def _return_sums(equity: Floats, cash: float) -> tuple[float, float, float]:
 @compiled
 def _drawdown(equity: Floats, cash: float) -> tuple[float, int]:
     peak, worst, peak_at, longest = cash, 1.0, -1, 0
-    for bar in range(len(equity)):
-        if equity[bar] >= peak:
-            peak, longest, peak_at = equity[bar], max(longest, bar - peak_at - 1), bar
-        elif equity[bar] < worst * peak:
-            worst = equity[bar] / peak
+    ranks = equity.view(np.int64)  # positive floats sort as their bits do, and integers compare many at a time
+    for start in range(0, len(equity), 128):
+        block, lowest, highest = ranks[start : start + 128], ranks[start], ranks[start]
+        for bar in range(len(block)):
+            lowest, highest = min(lowest, block[bar]), max(highest, block[bar])
+        if lowest >= 0 and np.int64(highest).view(np.float64) < peak:  # most blocks set no peak
+            worst = min(worst, float(np.int64(lowest).view(np.float64)) / peak)
+            continue
+        for bar in range(start, start + len(block)):
+            if equity[bar] >= peak:
+                peak, longest, peak_at = equity[bar], max(longest, bar - peak_at - 1), bar
+            elif equity[bar] < worst * peak:
+                worst = equity[bar] / peak
     return worst - 1, max(longest, len(equity) - peak_at - 1)
 
 
@@ -53,18 +61,22 @@ _ENTRY, _EXIT, _FEES, _FUNDING, _PNL, _REASON, _RISK = map(
 
 @compiled
 def measure(equity: Floats, records: Floats, cash: float, bar_ms: int, span_ms: int) -> Floats:
-    """The values of `STATS`. `records` are in order of entry, and `span_ms` is the time that the bars cover."""
+    """The values of `STATS`. `span_ms` is the time that the bars cover."""
     bars, trades, growth = len(equity), np.float64(len(records)), max(equity[-1] / cash, 0.0)
     total, squares, losses = _return_sums(equity, cash)
     yearly = total / bars * np.sqrt(YEAR / bar_ms)
     deviation = np.sqrt((squares - total**2 / bars) / (bars - 1))
     depth, length = _drawdown(equity, cash)
-    wins = won = lost = multiples = fees = funding = held = covered = 0.0
+    wins = won = lost = multiples = fees = funding = 0.0
+    held = np.zeros(bars, np.uint8)
     for trade in records:
         pnl, until = trade[_PNL], trade[_EXIT] + (trade[_REASON] >= STOP)
         wins, won, lost = wins + (pnl > 0), won + max(pnl, 0.0), lost + max(-pnl, 0.0)
         multiples, fees, funding = multiples + pnl / trade[_RISK], fees + trade[_FEES], funding + trade[_FUNDING]
-        held, covered = held + max(0.0, until - max(trade[_ENTRY], covered)), max(covered, until)
+        held[int(trade[_ENTRY]) : int(until)] = 1
+    in_market = 0
+    for bar in range(bars):
+        in_market += held[bar]
     curve = (
         growth - 1,
         growth ** (YEAR / span_ms) - 1,
@@ -73,4 +85,4 @@ def measure(equity: Floats, records: Floats, cash: float, bar_ms: int, span_ms: 
         depth,
         length * bar_ms / DAY,
     )
-    return np.array((*curve, trades, wins / trades, won / lost, multiples / trades, held / bars, fees, funding))
+    return np.array((*curve, trades, wins / trades, won / lost, multiples / trades, in_market / bars, fees, funding))

@@ -12,10 +12,10 @@ from pydantic import Field, model_validator
 
 from ..core.errors import ZhugeError
 from ..core.instruments import Instrument
-from ..core.settings import Paper, Share
+from ..core.settings import DeskSettings, Paper, Share
 
 # %% ../../nbs/lib/simulation/terms.ipynb #6bcd81be
-DEFAULT_RISK = 0.01
+DEFAULT_RISK = DeskSettings().risk
 
 
 class Terms(Paper):

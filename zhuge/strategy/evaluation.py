@@ -9,6 +9,8 @@ __all__ = ["Bits", "pack", "unpack", "Evaluator", "evaluate"]
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from functools import reduce
+from itertools import repeat
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ from ..market.candles import PRICES, Bars, Floats, milliseconds, resample
 from ..market.panel import Panel
 from .functions import Function
 from .language import FUNCTIONS, build, check_names, scope_of
-from .nodes import COMPARISONS, OPERATORS, Node, numeric
+from .nodes import COMPARISONS, OPERATORS, Node, node, numeric
 
 # %% ../../nbs/lib/strategy/evaluation.ipynb #6998af1f
 Bits = NDArray[np.uint64]
@@ -47,19 +49,19 @@ def _previous(bits: Bits) -> Bits:
 
 # %% ../../nbs/lib/strategy/evaluation.ipynb #6677c091
 def _apply(function: Function, numbers: tuple[float, ...], inputs: list[Floats], complete: bool) -> Floats:
-    """The function's values, with a row for each output when it has several."""
+    """The function's values for one market, or for each row of a panel. `complete` says that no input holds NaN."""
     assert callable(function.body)
-    if inputs[0].ndim == 2:
-        rows = [_apply(function, numbers, list(market), complete) for market in zip(*inputs, strict=True)]
-        return np.array(rows).swapaxes(0, -2)
-    if not complete and not (known := ~reduce(np.logical_or, map(np.isnan, inputs))).all():
-        values = _apply(function, numbers, [series[known] for series in inputs], complete=True)
-        spread = np.full((*values.shape[:-1], len(known)), np.nan)
-        spread[..., known] = values
-        return spread
-    result = function.body(*inputs, *numbers)
-    values = np.asarray(result, np.float64)
-    if values is not result:
+    single = inputs[0].ndim == 1
+    if not complete and (unknown := reduce(np.logical_or, map(np.isnan, inputs))).any():
+        if not single:
+            return np.array([_apply(function, numbers, list(market), False) for market in zip(*inputs, strict=True)])
+        values, known = np.full(len(unknown), np.nan), ~unknown
+        values[known] = _apply(function, numbers, [series[known] for series in inputs], True)
+        return values
+    results = map(function.body, *([series] if single else series for series in inputs), *map(repeat, numbers))
+    rows = list(results if function.output is None else map(itemgetter(function.output), results))
+    values = np.asarray(rows[0] if single else rows, np.float64)
+    if rows[0].dtype.kind != "f":
         values[..., : function.lookback(*numbers)] = np.nan
     return values
 
@@ -112,6 +114,9 @@ class Evaluator:
     def _compute(self, part: Node) -> NDArray[Any]:
         shape, step = self.bars.shape, list[Any]((part.op, *part.args))
         match step:
+            case "<=", left, right if "number" not in (left.op, right.op):  # a cross needs both ways: compare once
+                known = self(node("==", left, left)) & self(node("==", right, right))
+                return np.asarray(known & ~self(node("<", right, left)))
             case op, left, right if op in COMPARISONS:
                 return pack(COMPARISONS[op](self._operand(left), self._operand(right), out=np.empty(shape, np.bool_)))
             case "and" | "or" as op, *conditions:
@@ -126,8 +131,6 @@ class Evaluator:
                 return values if function.group not in _UNBOUNDED else _finite(values)
             case "higher", length, rule:
                 return self._by_market(lambda bars: _on_longer_bars(bars, length, rule))
-            case "output", outputs, which:
-                return np.asarray(self(outputs)[which])
             case op, left, right if op in OPERATORS:
                 with np.errstate(all="ignore"):
                     values = OPERATORS[op](self._operand(left), self._operand(right))

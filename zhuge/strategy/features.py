@@ -105,8 +105,8 @@ def feature(function: _F) -> _F:
     except ZhugeError as error:
         if not isinstance(error.__cause__, KeyError | AttributeError):  # it may need a column that only you have
             raise
-    about, identity = (inspect.getdoc(function) or "").partition("\n")[0], f"{name} {_fingerprint(function.__code__)}"
-    register(Function(name, "Yours", about, wrapped.params, wrapped, sees="candles", identity=identity))
+    about, source = (inspect.getdoc(function) or "").partition("\n")[0], _fingerprint(function.__code__)
+    register(Function(name, "Yours", about, wrapped.params, wrapped, sees="candles", source=source))
     return function
 
 

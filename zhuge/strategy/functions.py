@@ -8,6 +8,7 @@ __all__ = ["Default", "Function"]
 # %% ../../nbs/lib/strategy/functions.ipynb #cec6acdb
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 # %% ../../nbs/lib/strategy/functions.ipynb #34dd72c7
@@ -34,9 +35,9 @@ class Function:
     lookback: Callable[..., int] = lambda *numbers: int(sum(map(abs, numbers)))
     sees: Literal["known", "all", "candles"] = "known"
     overlay: bool = False  # its values are prices, so a chart draws it over the candles
-    identity: str = ""  # shared by the outputs of one computation, and different for different code
+    source: str = ""  # TA-Lib's name for it, or a fingerprint of the user's code
 
-    @property
+    @cached_property
     def signature(self) -> str:
         shown = (name if default is None else f"{name}={default}" for name, default in self.params.items())
         return f"{self.name}({', '.join(shown)})"

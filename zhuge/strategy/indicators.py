@@ -23,7 +23,8 @@ def _lookback(name: str, *numbers: float) -> int:
     indicator = Described(name)
     indicator.set_parameters(dict(zip(indicator.parameters, numbers, strict=True)))
     if (bars := int(indicator.lookback)) < 0:
-        raise ZhugeError(f"TA-Lib does not accept {', '.join(f'{k}={v}' for k, v in indicator.parameters.items())}.")
+        given = ", ".join(f"{param}={value}" for param, value in indicator.parameters.items())
+        raise ZhugeError(f"TA-Lib does not accept {name.lower()}({given}).")
     return bars
 
 
@@ -56,7 +57,7 @@ def _functions_of(name: str) -> Iterator[Function]:
         tuple(inputs),
         lookback=partial(_lookback, name),
         overlay=info["group"] == "Overlap Studies" or name in ("MAX", "MIN", "LINEARREG", "TSF", "MEDIAN"),
-        identity=name,
+        source=name,
     )
     if len(outputs := info["output_flags"]) == 1:
         yield whole

@@ -10,7 +10,7 @@ import ast
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 
-from ..core.errors import ZhugeError, concerning, unknown
+from ..core.errors import ZhugeError, unknown
 from ..market.candles import STANDARD
 from . import nodes
 from .functions import Function
@@ -34,7 +34,19 @@ def build(rule: str, scope: Scope) -> Node:
 
 
 def _build(tree: ast.expr, scope: Scope) -> Node:
-    return _remembered(tree, *map(scope.get, names_in(tree)))
+    tree, names = _first_alike(tree)
+    return _remembered(tree, *map(scope.get, names))
+
+
+@lru_cache(16_384)
+def _first_alike(tree: ast.expr) -> tuple[ast.expr, tuple[str, ...]]:
+    """One tree for all that read the same, so that `ema(fast)` is built once for all four of a strategy's rules."""
+    return _by_text(ast.dump(tree)).setdefault("tree", tree), names_in(tree)
+
+
+@lru_cache(16_384)
+def _by_text(text: str) -> dict[str, ast.expr]:
+    return {}
 
 
 @lru_cache(16_384)
@@ -77,11 +89,10 @@ def _meaning(tree: ast.expr, scope: Scope) -> Node:
             raise ZhugeError("higher takes a timeframe in quotes and a rule: higher('4h', close > ema(50)).")
         case ast.Call(ast.Name(name)):
             if name not in FUNCTIONS:
-                if outputs := [one.name for one in FUNCTIONS.values() if one.identity == name.upper()]:
+                if outputs := [one.name for one in FUNCTIONS.values() if one.source == name.upper()]:
                     raise ZhugeError(f"Write {' or '.join(outputs)} in place of {name}.")
                 raise unknown("function", name, FUNCTIONS)
-            with concerning(f"{ast.unparse(tree):.80}"):
-                return _call(FUNCTIONS[name], _arguments(FUNCTIONS[name], tree, scope))
+            return _call(FUNCTIONS[name], _arguments(FUNCTIONS[name], tree, scope))
     raise ZhugeError(f"A rule cannot use {ast.unparse(tree):.80} there.")
 
 
@@ -103,7 +114,7 @@ def _arguments(function: Function, call: ast.Call, scope: Scope) -> Scope:
     given = dict(zip(function.params, call.args, strict=False)) | {str(word.arg): word.value for word in call.keywords}
     required = {name for name, default in function.params.items() if default is None}
     if len(given) != len(call.args) + len(call.keywords) or not required <= given.keys() <= function.params.keys():
-        raise ZhugeError(f"the arguments do not fit {function.signature}.")
+        raise ZhugeError(f"The arguments of {ast.unparse(call):.80} do not fit {function.signature}.")
     return {
         name: _build(given[name], scope) if name in given else build(str(default), {})
         for name, default in function.params.items()
@@ -121,8 +132,7 @@ def _call(function: Function, arguments: Scope) -> Node:
     if isinstance(function.body, str):
         return build(function.body, arguments)
     inputs = [nodes.numeric(build(rule, arguments)) for rule in function.inputs]
-    computed = node("call", function, numbers, *inputs, reach=function.lookback(*numbers))
-    return computed if function.output is None else node("output", computed, function.output)
+    return node("call", function, numbers, *inputs, reach=function.lookback(*numbers))
 
 
 # %% ../../nbs/lib/strategy/language.ipynb #28f25d46

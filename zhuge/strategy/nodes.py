@@ -77,7 +77,7 @@ def node(op: str, *args: Any, reach: int = 0) -> Node:
             words.append(arg.key)
             behind, wait, depth = max(behind, arg.reach), max(wait, arg.wait), max(depth, arg.depth)
         else:
-            words.append(arg.identity or arg.name if isinstance(arg, Function) else repr(arg))
+            words.append(arg.name + arg.source if isinstance(arg, Function) else repr(arg))
     if depth > _MAX_DEPTH:
         raise ZhugeError("The rule's functions are nested too deep.")
     return Node(

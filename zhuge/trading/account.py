@@ -66,6 +66,10 @@ class Account:
     def equity(self) -> Decimal:
         return sum(map(self.unrealised, self.positions), self.cash)
 
+    def intents(self) -> list[Intent]:
+        """Those behind every position and pending order."""
+        return [one.intent for one in self.positions.values()] + [one.intent for one in self.pending.values()]
+
     def holdings(self) -> dict[str, Position | Order]:
         """What will be held once the pending orders have filled."""
         held: dict[str, Position | Order] = dict(self.positions)

@@ -61,7 +61,7 @@ def _fresh(case: Case) -> Iterator[Objection]:
         rule = "stale_price" if symbol == intent.symbol else "unknown_equity"
         if symbol not in case.account.quotes:
             yield Objection(rule, None, limit, f"there is no price for {symbol} yet")
-        elif (age := (case.now - case.account.quotes[symbol][0]) / SECOND) > limit:
+        elif abs(age := (case.now - case.account.quotes[symbol][0]) / SECOND) > limit:
             yield Objection(rule, age, limit, f"the price of {symbol} is {age:,.0f} s old; the limit is {limit:g} s")
 
 
