@@ -24,8 +24,8 @@ lint: .venv/.dev  ## Style, types, layers, and that zhuge/ matches the notebooks
 	$(BIN)/lint-imports
 	$(BIN)/python scripts/nb.py check
 
-lab: .venv/.dev  ## Open JupyterLab on the notebooks
-	$(BIN)/jupyter lab nbs
+lab: .venv/.dev  ## Open JupyterLab on your own copy of the research notebooks, in lab/
+	$(BIN)/zhuge lab lab
 
 bench: .venv/.dev  ## Time Zhuge against its peers; ONLY=name picks benchmarks
 	$(GUARDED):$(CURDIR)/tests $(BIN)/python -m benchmarks $(ONLY)

@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from zhuge.core.errors import concerning
-
 from .options import SettingsFile, read_settings
 
 if TYPE_CHECKING:
@@ -80,37 +78,14 @@ def settings_with_features(context: typer.Context, path: Path | None) -> "Settin
 
 
 def _read(context: typer.Context, given: dict[str, Any]) -> Inputs:
-    import zhuge as zg
-    from zhuge.core.instruments import market_name
+    from zhuge.market.sources import named_candles
+    from zhuge.simulation.terms import terms_from
     from zhuge.strategy.definition import find_strategy
 
     settings = settings_with_features(context, given["settings"])
-    strategy, sources = find_strategy(given["strategy"]), given["candles"]
-    stems, markets = [Path(source).stem for source in sources], {}
-    for source, stem in zip(sources, stems, strict=True):
-        if Path(source).is_file() or Path(source).suffix not in ("", ".P"):
-            candles = zg.read_candles(source, tz=given["tz"], dayfirst=given["dayfirst"])
-            candles = zg.resample(candles, given["timeframe"]) if given["timeframe"] else candles
-            markets[stem if stems.count(stem) == 1 else source] = _between(candles, given["start"], given["end"])
-        else:
-            timeframe = given["timeframe"] or strategy.timeframe or settings.desk.timeframe
-            markets[market_name(source)] = zg.load_candles(
-                source, timeframe, given["start"], given["end"], venue=settings.venue
-            )
-    terms = {
-        name: given[name]
-        for name in ("cash", "fee", "slippage", "leverage", "risk", "notional")
-        if given[name] is not None
-    }
-    stake = {} if "notional" in terms else {"risk": settings.desk.risk}
-    return Inputs(
-        settings, strategy, markets, dict(settings.paper) | {"leverage": settings.desk.leverage} | stake | terms
-    )
-
-
-def _between(candles: "pd.DataFrame", start: str | None, end: str | None) -> "pd.DataFrame":
-    import pandas as pd
-
-    with concerning("--start or --end", ValueError):
-        candles = candles[candles.index >= pd.to_datetime(start, utc=True, format="ISO8601")] if start else candles
-        return candles[candles.index < pd.to_datetime(end, utc=True, format="ISO8601")] if end else candles
+    strategy = find_strategy(given["strategy"])
+    options = {name: given[name] for name in ("timeframe", "start", "end", "tz", "dayfirst")}
+    usual = strategy.timeframe or settings.desk.timeframe
+    markets = named_candles(given["candles"], usual_timeframe=usual, venue=settings.venue, **options)
+    terms = {name: given[name] for name in ("cash", "fee", "slippage", "leverage", "risk", "notional")}
+    return Inputs(settings, strategy, markets, terms_from(settings, terms))

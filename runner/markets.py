@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
+from zhuge.charts.cards import tabulated
+
 from .inputs import settings_with_features
 from .options import Json, SettingsFile
 from .output import print_json, print_table
@@ -28,7 +30,6 @@ def scan(
 ) -> None:
     """Filter and rank every USDT perpetual on a venue. By default, the biggest movers among the liquid ones."""
     import zhuge as zg
-    from zhuge.desk.wording import digits
 
     source = settings_with_features(context, settings).venue
     options: dict[str, Any] = {
@@ -37,22 +38,10 @@ def scan(
     found = zg.scan(where, rank, show=show or (), venue=source.replace(name=venue or source.name), **options)
     if json:
         return print_json({"markets": found.reset_index().to_dict("records"), "skipped": found.attrs["skipped"]})
-    formats: dict[Any, Any] = {
-        "price": digits,
-        "change_24h": "{:+.1%}".format,
-        "turnover": "{:,.0f}".format,
-        "age_days": "{:,.0f}".format,
-    }
-    rows = [
-        [
-            str(symbol),
-            *(formats.get(name, "{:.4g}".format)(value) if value == value else "n/a" for name, value in row.items()),
-        ]
-        for symbol, row in found.iterrows()
-    ]
-    print_table(f"{len(rows)} markets on {venue or source.name}", ["symbol", *found.columns], rows)
-    for symbol, why in found.attrs["skipped"].items():
-        print(f"Left out {symbol}: {why}")
+    print_table(f"{len(found)} markets on {venue or source.name}", *tabulated(found.reset_index()))
+    for why in dict.fromkeys(found.attrs["skipped"].values()):
+        symbols = [symbol for symbol, reason in found.attrs["skipped"].items() if reason == why]
+        print(f"Left out {', '.join(symbols[:8])}{f' and {len(symbols) - 8} more' * (len(symbols) > 8)}: {why}")
     return None
 
 

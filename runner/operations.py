@@ -31,6 +31,7 @@ ENV_EXAMPLE = """\
 NEXT_STEPS = """
 Next:
   zhuge init                     write settings.ini and the starter strategies here, to edit
+  zhuge lab                      open the ten-minute tour in JupyterLab
   zhuge backtest trend BTC.csv   test a strategy on your own candles
   zhuge live                     trade on paper at a real venue's prices; needs no key"""
 
@@ -100,12 +101,12 @@ def status(
 ) -> None:
     """Show equity, positions and whether the desk is running or halted."""
     from zhuge.desk import status as desk
+    from zhuge.desk.wording import state_of
 
     report = desk.status(desk.find_home(simulated), lambda: read_settings(context, settings).paper.cash)
     if json:
         return print_json(report)
-    state = "running" if report["running"] else "stopped" if report["prices"] else "not started yet"
-    print(f"The paper desk in {report['home']} is {state}.")
+    print(f"The paper desk in {report['home']} is {state_of(report)}.")
     return print_status(report)
 
 

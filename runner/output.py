@@ -8,6 +8,8 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from zhuge.charts.cards import is_numeric, tabulated
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -28,69 +30,47 @@ def _plain(value: Any) -> Any:
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
+    from rich import box, console, table
 
-    cells, table = list(rows), Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    cells, drawn = list(rows), table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for place, name in enumerate(header):
-        numeric = all(row[place].lstrip("+-")[:1].isdigit() or row[place] in ("", "n/a") for row in cells)
-        table.add_column(name, justify="right" if numeric else "left", overflow="fold")
+        drawn.add_column(name, justify="right" if is_numeric(cells, place) else "left", overflow="fold")
     for row in cells:
-        table.add_row(*row)
+        drawn.add_row(*row)
     print(f"\n{title}")
-    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 160).print(table)
+    console.Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 160).print(drawn)
 
 
 def print_trades(trades: "pd.DataFrame", last: int = 10) -> None:
-    from zhuge.desk.wording import digits
+    from zhuge.desk.wording import TRADE_COLUMNS
 
     if trades.empty:
         return print("\nNo closed trades.")
-    formats: dict[str, tuple[str, Any]] = {
-        "exit_time": ("closed", "{:%Y-%m-%d %H:%M}".format),
-        "name": ("strategy", str),
-        "symbol": ("symbol", str),
-        "side": ("side", str),
-        "entry_price": ("entry", digits),
-        "exit_price": ("exit", digits),
-        "pnl": ("P&L", "{:+,.2f}".format),
-        "reason": ("reason", str),
-    }
-    shown = {title: trades[name].tail(last).map(text) for name, (title, text) in formats.items() if name in trades}
     title = f"The last {last} of {len(trades):,} trades" if len(trades) > last else "Trades"
-    return print_table(title, list(shown), zip(*shown.values(), strict=True))
+    return print_table(title, *tabulated(trades.tail(last), TRADE_COLUMNS))
 
 
 def print_refusals(refusals: "pd.DataFrame") -> None:
+    from zhuge.desk.wording import refusal_counts
+
     if refusals.empty:
         return print("\nThe gate refused nothing.")
-    kinds = refusals.groupby(["action", "rule"])["message"].agg(["size", "last"]).reset_index()
-    rows = [[str(cell) for cell in row] for row in kinds.itertuples(index=False)]
-    return print_table("Entries that the gate refused or resized", ["action", "rule", "times", "the latest"], rows)
+    return print_table("Entries that the gate refused or resized", *tabulated(refusal_counts(refusals)))
 
 
 def print_status(report: dict[str, Any]) -> None:
     from zhuge.core.clock import format_time
-    from zhuge.desk.wording import digits
+    from zhuge.desk.wording import position_table, warnings_in
 
     change = report["equity"] / report["first_cash"] - 1
     label = " (SIMULATED)" if report["simulated"] else ""
     print(f"Equity {report['equity']:,.2f} USDT{label}, {change:+.2%} after {report['closed_trades']:,} closed trades.")
-    if report["halted"]:
-        print(f"HALTED: {report['halt_reason']}. Exits still work; `zhuge resume` allows entries again.")
-    if report["last_error"]:
-        print(f"Last error: {report['last_error']}")
+    for warning in warnings_in(report):
+        print(warning)
     if not report["positions"]:
         return print("No open positions.")
-    numbers = ("quantity", "entry_price", "price", "stop")
-    rows = [
-        [p["name"], p["symbol"], p["side"], *(digits(p[name]) for name in numbers), f"{p['unrealised']:+,.2f}"]
-        for p in report["positions"]
-    ]
     priced = format_time(min(report["price_times"][position["symbol"]] for position in report["positions"]))
-    header = ["strategy", "symbol", "side", "quantity", "entry", "price", "stop", "P&L"]
-    return print_table(f"Open positions, priced at {priced} UTC", header, rows)
+    return print_table(f"Open positions, priced at {priced} UTC", *position_table(report))
 
 
 def start_logging(simulated: bool) -> None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from zhuge.charts.cards import tabulated
 from zhuge.core.errors import concerning
 
 from .inputs import Inputs, takes_inputs
@@ -40,18 +41,14 @@ def print_result(result: "Result", json: bool, **tables: "pd.DataFrame") -> None
 def backtest(inputs: Inputs, json: Json = False) -> None:
     """Run a strategy over candles with no account limits. Several symbols split the cash."""
     import zhuge as zg
-    from zhuge.charts.cards import LABELS, format_stat
 
     result = zg.backtest(inputs.strategy, inputs.markets, **inputs.terms)
     if len(inputs.markets) == 1:
         return print_result(result, json)
     print_result(result, json, by_symbol=result.table.drop("combined").reset_index(names="symbol"))
     if not json:
-        shown = ("total_return", "sharpe", "max_drawdown", "trades")
-        rows = [
-            [str(symbol), *(format_stat(name, row[name]) for name in shown)] for symbol, row in result.table.iterrows()
-        ]
-        print_table("By symbol", ["symbol", *(LABELS[name][0] for name in shown)], rows)
+        shown = ("symbol", "total_return", "sharpe", "max_drawdown", "trades")
+        print_table("By symbol", *tabulated(result.table.reset_index(names="symbol"), shown))
     return None
 
 
@@ -86,16 +83,14 @@ def sweep(
     if folds is not None:
         walked = zg.walk_forward(inputs.strategy, inputs.markets, chosen, folds=folds, workers=workers, **inputs.terms)
         _write(walked.folds, out)
-        print_result(walked, json, folds=walked.folds)
-        return None if json else print_table("Folds", *walked.summary())
+        return print_result(walked, json, folds=walked.folds) if json else print(walked)
     found = zg.sweep(inputs.strategy, inputs.markets, chosen, workers=workers, **inputs.terms)
     _write(found.table, out)
     if json:
         return print_json(
             {"table": found.table.to_dict("records"), "verdict": found.verdict().to_dict(), "notes": found.best.notes}
         )
-    print_table(found.title, *found.summary(top))
-    return print("", *found.best.notes, found.verdict(), sep="\n")
+    return print(found.card(top))
 
 
 def _write(table: "pd.DataFrame", path: Path | None) -> None:

@@ -61,3 +61,12 @@ def test_the_simulated_market_is_seeded_and_has_shocks_and_funding():
     returns = year["close"].pct_change()
     assert returns.abs().max() > 10 * returns.std()
     assert (year["funding"] > 0).any() and (year["funding"] < 0).any()
+
+
+def test_a_longer_bar_built_over_a_gap_is_reported():
+    holed = zg.resample(wild(0).drop(wild(0).index[25:47]), "1d")
+    notes = [" ".join(zg.backtest(zg.Strategy(long="a", stop=0.1), part).notes) for part in (holed, holed[2:])]
+    assert (
+        "1 bar(s) were built from shorter ones with a gap, the first at 2024-01-02" in notes[0]
+        and "gap" not in notes[1]
+    )

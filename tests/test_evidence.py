@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import real
@@ -47,7 +49,7 @@ def trending(seed, sharpe):
     for noise in rng.normal(0, 0.02, 1460):
         moves.append(noise + np.sign(moves[-1]) * 0.02 * sharpe / 365**0.5)
     prices = 100 * np.cumprod(1 + np.array(moves))
-    return bars(*((a, max(a, b), min(a, b), b) for a, b in zip(prices, prices[1:], strict=False)), freq="D")  # noqa: RUF007
+    return bars(*((a, max(a, b), min(a, b), b) for a, b in pairwise(prices)), freq="D")
 
 
 @pytest.mark.parametrize(("sharpe", "markets", "least", "most"), [(0, 200, 0, 0.05), (3, 40, 0.8, 1)])
@@ -85,13 +87,48 @@ def test_each_verdict_gives_its_reason_and_more_trials_raise_the_bar():
 
 def test_being_long_in_a_rising_market_is_not_timing():
     prices = 100 * np.cumprod(1 + np.random.default_rng(0).normal(0.003, 0.01, 1500))
-    candles = bars(*((a, max(a, b), min(a, b), b) for a, b in zip(prices, prices[1:], strict=False)), freq="D")  # noqa: RUF007
+    candles = bars(*((a, max(a, b), min(a, b), b) for a, b in pairwise(prices)), freq="D")
     verdicts = [
         zg.backtest(zg.Strategy(long=f"weekday == {day}", stop=0.2, max_bars=4), candles, fee=0, slippage=0).verdict()
         for day in range(7)
     ]
     assert all(verdict.deflated_sharpe > 0.95 for verdict in verdicts)
     assert sum(verdict.passed for verdict in verdicts) <= 1
+
+
+def test_a_first_run_on_a_short_slice_does_not_cancel_the_deflation():
+    candles, sets = (
+        audit_market(1),
+        [{"long": f"hint{n} > 0 and sma(200) > 0", "exit_long": f"hint{n} < 0"} for n in range(25)],
+    )
+    for part in (candles[:100], candles):
+        verdict = zg.sweep(zg.Strategy(long="False", stop=0.1), part, sets).verdict()
+    assert verdict.trials == 25 and verdict.effective_trials > 8
+
+
+def test_a_strategy_that_has_not_met_its_stop_yet_is_not_proven():
+    picker = zg.Strategy(long="roc(3)[b] > 3.5", stop=0.6, target=0.002, params={"b": 1})
+    sweeps = (
+        zg.sweep(picker, zg.resample(audit_market(seed), "1d"), {"b": range(100)}, fee=0, slippage=0)
+        for seed in range(12)
+    )
+    assert not any(found.verdict().passed for found in sweeps)
+
+
+def test_an_edge_that_comes_by_the_clock_passes():
+    moves = np.random.default_rng(0).normal(0, 0.003, 20_000) + 0.0005 * (np.arange(20_000) % 8 == 1)
+    prices = 100 * np.cumprod(np.r_[1, 1 + moves])
+    candles = bars(*((a, max(a, b), min(a, b), b) for a, b in pairwise(prices)))
+    assert (
+        zg.backtest(zg.Strategy(long="hour % 8 == 0", stop=0.05, max_bars=1), candles, fee=0, slippage=0)
+        .verdict()
+        .passed
+    )
+
+
+def test_the_best_of_several_symbols_answers_for_them_all():
+    result = zg.backtest(zg.Strategy(long="hint0 > 0", stop=0.1), {f"S{seed}": audit_market(seed) for seed in range(6)})
+    assert (result.verdict().trials, result.by_symbol["S0"].verdict().effective_trials) == (1, 6)
 
 
 def test_a_strategy_that_never_trades_gets_a_verdict_too():

@@ -16,6 +16,7 @@ from test_vocabulary import differing, real_candles, values
 import zhuge as zg
 from zhuge.core.clock import WallClock
 from zhuge.core.settings import VenueSettings
+from zhuge.desk.drift import drift
 from zhuge.desk.status import status
 from zhuge.market.candles import Bars, milliseconds
 from zhuge.market.feed import Market
@@ -155,12 +156,18 @@ def test_bars_go_on_through_failing_funding_and_wait_for_a_gap_to_fill(venue, ho
     assert zg.open_journal().trades["reason"].tolist() == ["signal"]
 
 
-def test_a_position_is_not_moved_to_another_venue_or_orphaned_in_silence(venue, home, monkeypatch):
+def test_a_deployment_brings_its_market_and_a_position_is_not_moved_to_another_venue(venue, home, monkeypatch):
+    venue.candles["ETH/USDT", "1m"], venue.prices["ETH/USDT"] = venue.candles[BTC, "1m"], 100.0
     with daemon():
         open_a_position(venue, home)
-    Path("strategies/hold.toml").rename("strategies/other.toml")
-    with daemon():
-        eventually(lambda: "hold holds BTC/USDT but no longer runs there" in errors())
+        zg.deploy(zg.Strategy(name="new", short="close > 0", stop=0.05, max_bars=1), "ETH", "15m")
+        eventually(lambda: "ETH/USDT" in status(home)["price_times"])
+        go_to(venue, "01:15")
+        eventually(lambda: len(status(home)["positions"]) == 2)
+        venue.prices["ETH/USDT"] = 101.0
+        go_to(venue, "01:30")
+        eventually(lambda: status(home)["closed_trades"])
+    assert "unexplained" not in set(drift(zg.open_journal())["difference"])
     monkeypatch.setenv("ZHUGE_VENUE__NAME", "okx")
     assert "at bitget's prices" in zhuge("live", code=2)
 

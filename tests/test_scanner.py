@@ -75,3 +75,15 @@ def test_your_own_candles_give_what_evaluate_does_whatever_their_shape():
     frames["C4"].iloc[9, 0] = np.nan
     with pytest.raises(zg.ZhugeError, match="C4: Row 10"):
         zg.scan(candles=frames)
+
+
+def test_a_scan_does_not_shorten_the_history_that_is_loaded_later(venue):
+    zg.scan("rsi(14) > 0")
+    assert len(zg.load_candles("BTC")) == 30 * 24
+
+
+def test_what_cannot_be_known_is_named_or_refused():
+    found = zg.scan("sma(50) > 0", candles={"NOW": wild(0), "OLD": wild(1)[:-9], "YOUNG": wild(2)[-20:]})
+    assert found.index.tolist() == ["NOW"] and list(found.attrs["skipped"]) == ["OLD", "YOUNG"]
+    with pytest.raises(zg.ZhugeError, match="price is known only for now"):
+        zg.scan("cross_above(price, sma(20))", candles={"NOW": wild(0)})

@@ -181,6 +181,19 @@ def test_a_walk_forward_answers_for_every_trial_but_those_inside_its_folds():
     assert walked.verdict().trials == 3 and np.isfinite(walked.verdict().doubled_costs_sharpe)
 
 
+def test_a_second_walk_forward_answers_for_the_first_ones_search():
+    chosen = zg.walk_forward(TREND, YEAR, {"fast": range(5, 15)}).folds["params"].iloc[-1]
+    assert zg.walk_forward(TREND, YEAR, [chosen], train=0.1).verdict().trials == 12
+
+
+def test_one_shared_close_does_not_join_two_markets_and_float32_does_not_part_one():
+    other = zg.simulated_candles("ETH")
+    other.iloc[23, :4] = YEAR.iloc[23, :4]
+    for candles, count in ((YEAR, 3), (other, 1), (other[:24], 1)):
+        zg.sweep(TREND, candles, {"fast": range(5, 5 + count)})
+    assert (len(zg.trials(YEAR.astype("float32"))), len(zg.trials(other))) == (3, 1)
+
+
 def test_sweeping_from_a_shell():
     YEAR.to_parquet("a.parquet")
     zg.simulated_candles("ETH").to_parquet("b.parquet")

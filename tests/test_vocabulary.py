@@ -162,6 +162,44 @@ def test_funding_is_compared_by_the_hour():
     assert shown("funding_per_hour", candles) == [None] * 4 + [0.001, 0.001, 0.002, 0.002]
 
 
+def test_funding_per_hour_allows_for_rates_of_zero():
+    rates = real.funding("BNB")
+    candles = zg.with_funding(real.candles("BNB"), rates)[rates.index[50] : rates.index[-1]]
+    found = zg.evaluate("funding_per_hour", candles).dropna()
+    np.testing.assert_allclose(
+        found, (rates / 8).set_axis(rates.index.floor("min")).reindex(found.index, method="ffill")
+    )
+
+
+def test_a_tie_is_a_swing_and_one_width_serves_both_bands():
+    assert shown("swing_high(1, 1)", bars(10, 15, 15, 11)) == [None, None, 15, 15]
+    assert zg.evaluate("bb_lower(20, 3) == bb_lower(20, 9, 3)", SIMULATED)[19:].all()
+
+
+def test_a_feature_that_changes_behind_its_own_code_is_checked_and_counted_again():
+    lag = [1]
+
+    @zg.feature
+    def later(close):
+        return close.shift(lag[0])
+
+    for lag[0] in (1, 2, 1):
+        result = zg.backtest(zg.Strategy(long="close > later", stop=0.02, max_bars=3), SIMULATED, fee=0, slippage=0)
+    lag[0] = -1
+    assert result.verdict().trials == 2 and result.verdict().doubled_costs_sharpe == result.verdict().sharpe
+    with pytest.raises(zg.ZhugeError, match="looks ahead"):
+        zg.evaluate("later", SIMULATED)
+
+
+def test_the_history_that_a_function_needs_is_known():
+    @zg.feature
+    def slow_average(close):
+        return close.rolling(720).mean()
+
+    for rule, bar_ms, least in (("slow_average() > 0", HOUR, 720), ("vwap() > 0", 60_000, 1_440)):
+        assert 10 * zg.Strategy(long=rule, stop=0.02).rules().reach(bar_ms) >= least
+
+
 def test_a_family_of_outputs_is_named():
     with pytest.raises(zg.ZhugeError, match="bb_upper or bb_middle or bb_lower"):
         zg.evaluate("bbands(20)", SIMULATED)
@@ -195,10 +233,12 @@ def test_a_feature_serves_research_and_the_live_loop_alike():
         lambda c: c.high == c.high.rolling(11, center=True).max(),
         lambda c: c.close.groupby(c.index.date).transform("max"),
         lambda c: c.close.rank(),
+        lambda c: c.close.shift(-1) / c.close > 1.015,
+        lambda c: c.close.rolling(50).mean().bfill(),
     ],
 )
 def test_a_feature_that_looks_ahead_is_refused_naming_the_bar(leak):
-    with pytest.raises(zg.ZhugeError, match=r"peek looks ahead: its value for 2039-12-\d\d \d\d:00.* \(bar \d+\)"):
+    with pytest.raises(zg.ZhugeError, match=r"peek looks ahead: its value for 2039-\d\d-\d\d \d\d:00.* \(bar \d+\)"):
 
         @zg.feature
         def peek(candles):

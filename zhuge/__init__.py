@@ -14,8 +14,13 @@ if TYPE_CHECKING:
     from zhuge.core.errors import ZhugeError as ZhugeError
     from zhuge.core.instruments import Instrument as Instrument
     from zhuge.core.settings import Limits as Limits
+    from zhuge.desk.daemon import demo as demo
+    from zhuge.desk.deployments import deploy as deploy
+    from zhuge.desk.deployments import retire as retire
     from zhuge.desk.records import open_journal as open_journal
     from zhuge.desk.replay import replay as replay
+    from zhuge.lab.explore import explore as explore
+    from zhuge.lab.monitor import monitor as monitor
     from zhuge.market.candles import resample as resample
     from zhuge.market.candles import with_funding as with_funding
     from zhuge.market.download import load_candles as load_candles
@@ -42,8 +47,12 @@ _MODULES = {
     "core.errors": "ZhugeError",
     "core.instruments": "Instrument",
     "core.settings": "Limits",
+    "desk.daemon": "demo",
+    "desk.deployments": "deploy retire",
     "desk.records": "open_journal",
     "desk.replay": "replay",
+    "lab.explore": "explore",
+    "lab.monitor": "monitor",
     "market.candles": "resample with_funding",
     "market.download": "load_candles",
     "market.files": "read_candles",

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .theme import ACCENT, GAIN, INK, LOSS, layout
+from .theme import ACCENT, GAIN, INK, LOSS, WARNING, layout
 from .thinning import plot_times, thin_candles, thin_line
 
 # %% ../../nbs/lib/charts/performance.ipynb #a754c7eb
 Trace = dict[str, Any]
-MAX_MARKED = 300
+MAX_MARKED = 120
 
 
 def price_traces(candles: pd.DataFrame, trades: pd.DataFrame) -> list[Trace]:
@@ -38,20 +38,36 @@ def price_traces(candles: pd.DataFrame, trades: pd.DataFrame) -> list[Trace]:
     exits = "Exit" if len(shown) == len(trades) else f"Exit (largest {len(shown)} of {len(trades):,} trades)"
     for name, rows, end, symbol, colour in (
         ("Long", shown[longs], "entry", "triangle-up", ACCENT),
-        ("Short", shown[~longs], "entry", "triangle-down", "#e08a12"),
+        ("Short", shown[~longs], "entry", "triangle-down", WARNING),
         (exits, shown, "exit", "x-thin-open", INK),
     ):
         marker = {"symbol": symbol, "color": colour, "size": 6 if end == "exit" else 8}
         points = {
             "x": plot_times(rows[f"{end}_time"]),
             "y": rows[f"{end}_price"].to_numpy(),
-            "customdata": rows["pnl"].to_numpy(),
+            "customdata": np.column_stack([rows["pnl"], rows.index]),
         }
-        hover = "%{x}<br>%{y}<br>P&L %{customdata:+,.2f}<extra></extra>"
+        hover = "%{x}<br>%{y}<br>P&L %{customdata[0]:+,.2f}<extra></extra>"
         traces.append(
             {"type": "scatter", "mode": "markers", "name": name, "marker": marker, "hovertemplate": hover, **points}
         )
-    return traces
+    return [*traces, _level_trace("First stop", shown, "stop", LOSS), _level_trace("Target", shown, "target", GAIN)]
+
+
+def _level_trace(name: str, trades: pd.DataFrame, column: str, colour: str) -> Trace:
+    """A dotted line at each trade's level, for as long as it was held."""
+    starts, ends, levels = plot_times(trades["entry_time"]), plot_times(trades["exit_time"]), trades[column].to_numpy()
+    x, y = np.column_stack([starts, ends, ends]).ravel(), np.column_stack([levels, levels, levels * np.nan]).ravel()
+    line = {"color": colour, "width": 1.5, "dash": "dot"}
+    return {
+        "type": "scatter",
+        "mode": "lines",
+        "name": name,
+        "line": line,
+        "x": x,
+        "y": y,
+        "showlegend": bool(np.isfinite(levels).any()),
+    }
 
 
 def equity_traces(equity: "pd.Series[float]", cash: float, window: slice = slice(None)) -> list[Trace]:

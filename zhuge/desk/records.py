@@ -7,15 +7,22 @@ __all__ = ["Records", "open_journal"]
 
 # %% ../../nbs/lib/desk/records.ipynb #3823f653
 from collections.abc import Sequence
+from decimal import Decimal
 from pathlib import Path
 
 import pandas as pd
 
+from ..core.clock import DAY
 from ..core.errors import ZhugeError
-from ..core.journal import Event, Journal, journal_path
+from ..core.journal import EVER, Event, Journal, journal_path
+from ..core.settings import Limits
+from .deployments import deployments
 from .status import find_home
 from .wording import describe
 from ..market.candles import time_index
+from ..simulation.terms import Terms
+from ..trading.headroom import Use, headroom
+from ..trading.ledger import saved_account
 
 # %% ../../nbs/lib/desk/records.ipynb #774b0ecb
 _TRADE_NUMBERS = ("quantity", "entry_price", "exit_price", "fees", "funding", "pnl", "stop", "target", "risk")
@@ -23,17 +30,48 @@ _WHO = ("symbol", "side", "proposer", "name")
 
 
 class Records:
-    """A read-only view of one book in a journal."""
+    """A read-only view of one book in a journal, from the time `since`."""
 
-    def __init__(self, journal: Journal, book: str = "main") -> None:
-        self.journal, self.book = journal, book
+    def __init__(self, journal: Journal, book: str = "main", since: int = EVER) -> None:
+        self.journal, self.book, self.since = journal, book, since
+
+    @property
+    def terms(self) -> Terms:
+        """The costs and stake that the desk last started with."""
+        return Terms.model_validate_json(self.journal.get("terms") or "{}")
+
+    @property
+    def headroom(self) -> pd.DataFrame:
+        """For each limit, how much of it is `used`."""
+        limits, uses = Limits.model_validate_json(self.journal.get("limits") or "{}"), []
+        if account := saved_account(self.journal, self.book):
+            day_ago = Decimal(self.journal.equity_at(self.book, account.time - DAY) or account.first_cash)
+            uses = headroom(account, day_ago, limits, self.terms)
+        return pd.DataFrame(uses, columns=list(Use._fields))
+
+    @property
+    def deployments(self) -> pd.DataFrame:
+        """Every version that the desk has been given."""
+        rows = [
+            (
+                pd.Timestamp(one.since, unit="ms", tz="UTC"),
+                one.name,
+                one.version,
+                ", ".join(one.definition["symbols"]),
+                one.definition["timeframe"],
+                one.origin,
+                one.ended or "active",
+            )
+            for one in deployments(self.journal)
+        ]
+        return pd.DataFrame(rows, columns=["time", "name", "version", "symbols", "timeframe", "origin", "state"])
 
     @property
     def simulated(self) -> bool:
         return self.journal.get("prices") == "simulated"
 
     def _table(self, kinds: Sequence[str], fields: Sequence[str]) -> pd.DataFrame:
-        events = [event for event in self.journal.events(kinds) if event.book == self.book]
+        events = [event for event in self.journal.events(kinds, since=self.since) if event.book == self.book]
         table = pd.DataFrame([event.data for event in events], columns=list(fields))
         table.insert(0, "time", time_index([event.time for event in events]))
         table.attrs["simulated"] = self.simulated
@@ -42,12 +80,15 @@ class Records:
     @property
     def trades(self) -> pd.DataFrame:
         """Closed trades. Funding that a venue published after the close is counted in."""
-        table = self._table(["trade"], ["entry_time", *_WHO, *_TRADE_NUMBERS, "reason"]).drop(columns="kind")
+        table = self._table(
+            ["trade"], ["entry_time", *_WHO, *_TRADE_NUMBERS, "reason", "signal_time", "timeframe", "version"]
+        ).drop(columns="kind")
         table = table.astype(dict.fromkeys(_TRADE_NUMBERS, float))
         paid = self._table(["funding"], ["amount", "late"]).astype({"amount": float, "late": bool})
         late = (
             table["correlation"].map(paid[paid["late"]].groupby("correlation")["amount"].sum()).fillna(0).astype(float)
         )
+        table["signal_time"] = time_index(table["signal_time"])
         table.insert(0, "entry_time", time_index(table.pop("entry_time")))
         return table.rename(columns={"time": "exit_time"}).assign(
             funding=table["funding"] + late, pnl=table["pnl"] - late
@@ -56,7 +97,8 @@ class Records:
     @property
     def refusals(self) -> pd.DataFrame:
         """Entries that the gate refused, shrank or raised to a lot, with the rule, the value and the limit."""
-        table = self._table(["refusal"], [*_WHO, "action", "rule", "value", "limit", "message"])
+        table = self._table(["refusal"], [*_WHO, "action", "rule", "value", "limit", "message", "signal_time"])
+        table["signal_time"] = time_index(table["signal_time"])
         return table.drop(columns="kind").astype({"value": float, "limit": float})
 
     @property
@@ -68,24 +110,22 @@ class Records:
 
     @property
     def events(self) -> pd.DataFrame:
-        events = self.journal.events()
+        events = self.journal.events(since=self.since)
         table = pd.DataFrame(events, columns=list(Event._fields)).assign(text=[describe(event) for event in events])
         return table.assign(time=time_index(table["time"])).set_index("id")
 
     @property
     def equity(self) -> "pd.Series[float]":
-        points = self.journal.curve(self.book)
+        points = self.journal.curve(self.book, self.since)
         return pd.Series([value for _, value in points], time_index([time for time, _ in points]), float, "equity")
 
     def __repr__(self) -> str:
-        return (
-            f"The paper journal{' on SIMULATED prices' * self.simulated}: .trades .refusals .decisions .events .equity"
-        )
+        return f"The paper journal{' on SIMULATED prices' * self.simulated}: .trades, .refusals, .events and more"
 
 
 def open_journal(home: Path | str | None = None, *, simulated: bool = False) -> Records:
     """The journal in `home`: by default `ZHUGE_HOME`, or the usual home of a live or a `simulated` desk."""
-    path = journal_path(Path(home).expanduser() if home else find_home(simulated))
+    path = journal_path(find_home(simulated, home))
     if not path.exists():
         raise ZhugeError(
             f"No desk has run in {path.parent} yet. Start one with `zhuge live` or `zhuge live --simulated`."

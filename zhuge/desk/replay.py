@@ -25,7 +25,6 @@ from ..market.candles import Bars, Floats, milliseconds
 from ..market.feed import Market, Update, history
 from ..research.backtest import Reruns, Result
 from ..research.bench import checked_inputs
-from ..research.verdict import Rerun
 from ..simulation.kernel import END, REASONS, RECORD
 from ..simulation.result import Candles, shared_index
 from ..simulation.terms import Terms
@@ -39,12 +38,6 @@ class Replay(Result):
     """A `Result` with the entries that the gate refused or resized. Their `time` is the signal bar's close."""
 
     refusals: pd.DataFrame
-
-    @property
-    def rerun(self) -> Rerun:
-        """A verdict's doubled costs and random entries are backtests: each strategy apart, with no limits."""
-        each = [Reruns(one.rules(), self.markets, self.terms) for one in self.strategies]
-        return lambda **how: np.mean([rerun(**how) for rerun in each], axis=0)
 
     @property
     def notes(self) -> list[str]:
@@ -105,6 +98,14 @@ def replay(
         np.array(trades[list(RECORD)], float, order="C"),
         pd.Index(list(markets)).get_indexer(pd.Index(trades["symbol"])),
     )
-    replayed = Replay(tuple(strategies), markets, account, curve, rows, market_of, records.refusals)
+    plans = [[proposer.plan for proposer in proposers if proposer.strategy is one] for one in strategies]
+    reruns = [
+        Reruns(own, markets, account) for own in plans
+    ]  # a verdict's are backtests: each strategy apart, unlimited
+
+    def rerun(**how: Any) -> Floats:
+        return np.asarray(np.mean([one(**how) for one in reruns], axis=0))
+
+    replayed = Replay(tuple(strategies), markets, account, curve, rows, market_of, records.refusals, rerun=rerun)
     replayed.count("replay")
     return replayed

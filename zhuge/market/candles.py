@@ -13,6 +13,7 @@ __all__ = [
     "check_candles",
     "with_funding",
     "resample",
+    "partial_note",
 ]
 
 # %% ../../nbs/lib/market/candles.ipynb #f60bb56f
@@ -25,7 +26,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..core.clock import MINUTE, bar_length, bar_origin, timeframe_of
+from ..core.clock import MINUTE, bar_length, bar_origin, format_time, timeframe_of
 from ..core.errors import ZhugeError, concerning
 
 # %% ../../nbs/lib/market/candles.ipynb #ea8eb44e
@@ -186,6 +187,24 @@ def resample(candles: pd.DataFrame, timeframe: str, *, length: int | None = None
     if "funding" in merged.columns:
         merged = with_funding(merged, bars.frame["funding"])
     starts = milliseconds(merged.index)
-    return merged[
+    merged = merged[
         starts.searchsorted(bars.times[0]) : starts.searchsorted(bars.times[-1] + bars.length - longer, "right")
     ]
+    periods, parts = np.unique(opens, return_counts=True)
+    if len(partial := np.intersect1d(periods[parts < longer // bars.length], milliseconds(merged.index))):
+        merged.attrs["partial"] = " ".join(
+            [*map(str, partial), merged.attrs.get("partial", "")]
+        )  # pandas copies text for free
+    return merged
+
+
+def partial_note(candles: pd.DataFrame) -> list[str]:
+    """A warning, if some of these bars were built from shorter ones with a gap among them."""
+    if "partial" not in candles.attrs:
+        return []
+    partial = np.intersect1d(np.array(candles.attrs["partial"].split(), np.int64), milliseconds(candles.index)).tolist()
+    return (
+        [f"{len(partial):,} bar(s) were built from shorter ones with a gap, the first at {format_time(partial[0])}."]
+        if partial
+        else []
+    )

@@ -7,7 +7,7 @@ __all__ = ["Reruns", "Result", "Backtest", "run_once", "backtest"]
 
 # %% ../../nbs/lib/research/backtest.ipynb #380da2a9
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -22,49 +22,53 @@ from .verdict import Rerun, Verdict, judge
 from ..simulation import result
 from ..simulation.result import Candles
 from ..simulation.terms import Terms
-from ..strategy.definition import Rules, Strategy
+from ..strategy.definition import Strategy
 from ..strategy.plan import Plan
 
 
 # %% ../../nbs/lib/research/backtest.ipynb #870c547c
 class Reruns:
-    """Runs `rules` again over a `window` of `markets`, as a verdict asks."""
+    """Runs `plans` again over a `window` of `markets`, as a verdict asks."""
 
-    def __init__(self, rules: Rules, markets: Mapping[str, Bars], terms: Terms, window: slice = slice(None)) -> None:
-        self._rules, self._where = rules, (markets, terms, window)
+    def __init__(
+        self, plans: Sequence[Plan], markets: Mapping[str, Bars], terms: Terms, window: slice = slice(None)
+    ) -> None:
+        self._plans, self._where = plans, (markets, terms, window)
 
     @cached_property
-    def _ready(self) -> tuple[Bench, Sequence[Plan]]:
-        bench = Bench(*self._where)
-        return bench, bench.plans([self._rules])[0]
+    def _bench(self) -> Bench:
+        return Bench(*self._where)
+
+    def _turned(self, rng: np.random.Generator) -> Sequence[Plan]:
+        entries = sum(np.bitwise_count(plan.signals[:2]).sum() for plan in self._plans)
+        for turn in rng.uniform(0.05, 0.95, 8):
+            lanes = zip(self._bench.lengths, self._plans, strict=True)
+            plans = [plan.at(np.roll(np.arange(bars), int(turn * bars)), bars) for bars, plan in lanes]
+            pairs = zip(plans, self._plans, strict=True)
+            if sum(np.bitwise_count(new.signals[:2] & old.signals[:2]).sum() for new, old in pairs) < 0.9 * entries:
+                break
+        return plans
 
     def __call__(self, *, costs: float = 1, rng: np.random.Generator | None = None) -> Floats:
-        (bench, plans), (markets, terms, window) = self._ready, self._where
-        if rng:
-            turn = rng.uniform(0.05, 0.95)
-            plans = [
-                plan.at(np.roll(np.arange(bars), int(turn * bars)), bars)
-                for bars, plan in zip(bench.lengths, plans, strict=True)
-            ]
+        bench, plans, (markets, terms, window) = self._bench, self._turned(rng) if rng else self._plans, self._where
         if costs != 1:
             bench = Bench(
                 markets, terms.model_copy(update={"fee": terms.fee * costs, "slippage": terms.slippage * costs}), window
             )
-        return bench.run(plans)[0].curve.copy()
+        return bench.run(plans)[0].curve
 
 
 # %% ../../nbs/lib/research/backtest.ipynb #c3395af6
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(result.Result):
-    """A run that can be judged."""
+    """A run that can be judged. It is one of `among` that were run side by side."""
+
+    rerun: Rerun = field(kw_only=True)
+    among: int = field(default=1, kw_only=True)
 
     def verdict(self) -> Verdict:
         """Passed, failed or not enough evidence yet, given every trial on these markets so far."""
-        return judge(self, self.rerun)
-
-    @cached_property
-    def rerun(self) -> Rerun:
-        return Reruns(self.strategies[0].rules(), self.markets, self.terms)
+        return judge(self, self.rerun, among=self.among)
 
     def count(self, source: str, *recipe: object) -> None:
         """Enter this run in the trial ledger. A `recipe` makes it a trial apart from its strategy's own."""
@@ -81,7 +85,10 @@ class Backtest(Result):
     def by_symbol(self) -> dict[str, Result]:
         """Each symbol's own result, on its share of the cash."""
         share = self.terms.replace(cash=self.terms.cash / len(self.markets))
-        return {name: run_once(self.strategies[0], Bench({name: bars}, share)) for name, bars in self.markets.items()}
+        return {
+            name: run_once(self.strategies[0], Bench({name: bars}, share), len(self.markets))
+            for name, bars in self.markets.items()
+        }
 
     @property
     def table(self) -> pd.DataFrame:
@@ -89,9 +96,10 @@ class Backtest(Result):
         return pd.DataFrame({name: one.stats for name, one in self.by_symbol.items()} | {"combined": self.stats}).T
 
 
-def run_once(strategy: Strategy, bench: Bench) -> Backtest:
-    run, measured = bench.run(*bench.plans([strategy.rules()]))
-    return Backtest((strategy,), bench.markets, bench.terms, *run, measured=measured)
+def run_once(strategy: Strategy, bench: Bench, among: int = 1) -> Backtest:
+    (plans,) = bench.plans([strategy.rules()])
+    (run, measured), rerun = bench.run(plans), Reruns(plans, bench.markets, bench.terms)
+    return Backtest((strategy,), bench.markets, bench.terms, *run, measured=measured, rerun=rerun, among=among)
 
 
 def backtest(strategy: Strategy, candles: Candles, **terms: Any) -> Backtest:

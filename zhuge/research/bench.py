@@ -60,7 +60,7 @@ class Bench:
     def __init__(self, markets: Mapping[str, Bars], terms: Terms, window: slice = slice(None)) -> None:
         every, whole = list(markets.values()), shared_index(markets)
         self.markets, self.terms, self.index = markets, terms, whole if window == slice(None) else whole[window]
-        self._evaluators = [Evaluator(bars, max(CACHE_BYTES // len(every), 12 * 8 * len(bars))) for bars in every]
+        self.evaluators = [Evaluator(bars, max(CACHE_BYTES // len(every), 12 * 8 * len(bars))) for bars in every]
         self._rows, places = [window], np.empty(0, np.intp)
         if len(every) > 1:
             times = milliseconds(self.index)
@@ -87,25 +87,27 @@ class Bench:
         self._terms = (terms.cash / len(every), *terms.for_kernel()[1:])
         self._curve, self._counts = np.empty(len(self.index)), np.empty(len(every), np.intp)
         self._records = np.empty((sum(self.lengths), len(RECORD)))  # rows that are never written take no memory
-        self._scratch = (self._curve, np.empty(max(self.lengths) * (len(every) > 1)), self._records, self._counts)
+        self._equity = np.empty(max(self.lengths) * (len(every) > 1))
 
     def plans(self, sets: Sequence[Rules]) -> list[tuple[Plan, ...]]:
         """For each set, a plan for each market."""
         by_market = []
-        for evaluate, rows, kept in zip(self._evaluators, self._rows, self.lengths, strict=True):
+        for evaluate, rows, kept in zip(self.evaluators, self._rows, self.lengths, strict=True):
             plans, bars = make_plans(sets, evaluate), len(evaluate.bars)
             by_market.append(plans if kept == bars else [plan.at(rows, bars) for plan in plans])
         return list(zip(*by_market, strict=True))
 
-    def measure(self, plans: Plans, ends: Places) -> tuple[Floats, Floats]:
+    def measure(self, plans: Plans, ends: Places, curve: Floats | None = None) -> tuple[Floats, Floats]:
         """A row for each set: its statistics, and its equity at the bars `ends`."""
         stats, sampled = np.empty((len(plans.slots), len(STATS))), np.empty((len(plans.slots), len(ends)))
-        run_plans(self._market, self._layout, (*plans,), self._terms, self._scratch, (ends, stats, sampled))
+        scratch = (self._curve if curve is None else curve, self._equity, self._records, self._counts)
+        run_plans(self._market, self._layout, (*plans,), self._terms, scratch, (ends, stats, sampled))
         return stats, sampled
 
     def run(self, plans: Sequence[Plan]) -> tuple[Run, Floats]:
-        """One set in full, and its statistics. The next run overwrites its curve."""
-        stats, _ = self.measure(laid_out([plans]), np.empty(0, np.intp))
+        """One set in full, and its statistics."""
+        curve = np.empty(len(self.index))
+        stats, _ = self.measure(laid_out([plans]), np.empty(0, np.intp), curve)
         market_of = np.repeat(np.arange(len(self._counts)), self._counts)
         order = self._records[: len(market_of), 0].argsort(kind="stable")
-        return Run(self._curve, self._records.take(order, axis=0), market_of[order]), stats[0]
+        return Run(curve, self._records.take(order, axis=0), market_of[order]), stats[0]

@@ -26,6 +26,7 @@ Grid = Mapping[str, Any] | Iterable[Mapping[str, Any]]
 def checked_value(strategy: Strategy, name: str, value: Any) -> Any:
     """`value` as plain Python, if `name` can take it."""
     value = value.item() if isinstance(value, np.generic) else value
+    value = None if value != value and name in ("target", "trail", "max_bars") else value  # as a table holds None
     number = isinstance(value, int | float) and math.isfinite(value)
     if name in strategy.params:
         fits = number
@@ -102,6 +103,8 @@ def parse_grid(items: Iterable[str]) -> dict[str, list[float]]:
     grid = {}
     for item in items:
         name, _, text = item.partition("=")
+        if name.strip() in grid:
+            raise ZhugeError(f"The grid names {name.strip()} twice.")
         try:
             numbers = [Decimal(word) for word in text.split(":" if ":" in text else ",")]
             if ":" in text:

@@ -9,6 +9,7 @@ __all__ = ["digest", "StrategyKeys", "landmark_rows", "landmarks", "known_market
 import sqlite3
 from collections import Counter
 from hashlib import blake2b
+from typing import Any, cast
 from zlib import crc32
 
 import numpy as np
@@ -18,8 +19,10 @@ from numpy.typing import NDArray
 from ..core.clock import DAY
 from ..market.candles import STANDARD, Bars, milliseconds
 from ..strategy.definition import Rules
-from ..strategy.language import columns_read
+from ..strategy.functions import Function
+from ..strategy.language import FUNCTIONS, columns_read, steps
 from ..strategy.nodes import Node
+from ..strategy.vocabulary import BUILT_IN
 
 
 # %% ../../nbs/lib/research/identity.ipynb #c2012e98
@@ -32,14 +35,25 @@ class StrategyKeys:
 
     def __init__(self, bars: Bars) -> None:
         self._bars, self._sums = bars, dict[str, int]()
+        self._behaviours: dict[object, str] = {}
         self._own = {name for name in bars.frame.columns.tolist() if name not in STANDARD}
 
     def __call__(self, rules: Rules) -> bytes:
         parts: list[object] = [self._bars.length, rules.max_bars, *[part and part.key for part in rules[:7]]]
+        if len(FUNCTIONS) > len(BUILT_IN):
+            calls = (part.args for part in steps(*filter(None, rules[:7])) if part.op == "call")
+            parts += sorted(
+                (call[0].name, self._behaviour(call[0], call[1])) for call in calls if call[0].sees == "candles"
+            )
         if self._own:
             read = columns_read(*(part for part in rules if isinstance(part, Node)))
             parts += map(self._sum, sorted(self._own if read >= set(STANDARD) else read & self._own, key=str))
         return digest(*parts)
+
+    def _behaviour(self, function: Function, numbers: tuple[float, ...]) -> str:
+        if (function, numbers) not in self._behaviours:
+            self._behaviours[function, numbers] = repr(cast(Any, function.body).behaviour(numbers, self._bars.frame))
+        return self._behaviours[function, numbers]
 
     def _sum(self, name: str) -> int:
         if name not in self._sums:
@@ -60,7 +74,13 @@ def landmark_rows(bars: Bars) -> NDArray[np.intp]:
 
 def landmarks(bars: Bars) -> list[tuple[int, float]]:
     rows = landmark_rows(bars)
-    return list(zip((milliseconds(bars.index[rows]) + bars.length).tolist(), bars["close"][rows].tolist(), strict=True))
+    return list(
+        zip(
+            (milliseconds(bars.index[rows]) + bars.length).tolist(),
+            bars["close"][rows].astype(np.float32).tolist(),
+            strict=True,
+        )
+    )
 
 
 def known_markets(db: sqlite3.Connection, marks: list[tuple[int, float]]) -> list[int]:
@@ -72,4 +92,7 @@ def known_markets(db: sqlite3.Connection, marks: list[tuple[int, float]]) -> lis
     )
     count = "SELECT count(*) FROM landmarks WHERE market = ? AND time BETWEEN ? AND ?"
     overlaps = {market: db.execute(count, (market, marks[0][0], marks[-1][0])).fetchone()[0] for market in found}
-    return sorted(market for market, shared in found.items() if 2 * shared >= min(len(marks), overlaps[market]))
+    sure = [
+        market for market, shared in found.items() if shared >= 3 and 2 * shared >= min(len(marks), overlaps[market])
+    ]
+    return sorted(sure) or sorted(market for market, shared in found.items() if shared == len(marks))[:1]

@@ -83,7 +83,7 @@ MIGRATIONS = (
         "CREATE TABLE strategies (digest BLOB PRIMARY KEY, name TEXT NOT NULL, definition TEXT NOT NULL) WITHOUT ROWID",
         "CREATE TABLE trials (market INTEGER NOT NULL, key BLOB NOT NULL, time INTEGER NOT NULL, source TEXT NOT NULL,"
         " strategy BLOB NOT NULL, timeframe TEXT NOT NULL, periods BLOB NOT NULL, changes TEXT NOT NULL, sharpe REAL,"
-        " trades INTEGER NOT NULL, sketch BLOB NOT NULL, UNIQUE (market, key))",
+        " trades INTEGER NOT NULL, sketch BLOB NOT NULL, bars INTEGER NOT NULL, UNIQUE (market, key))",
     ),
 )
 _elsewhere: ContextVar[Path | None] = ContextVar("ledger", default=None)
@@ -136,6 +136,11 @@ def _market_of(db: sqlite3.Connection, label: str, bars: Bars) -> int:
 
 # %% ../../nbs/lib/research/ledger.ipynb #c4df9db5
 FOLD = "fold"
+_LONGER = ", ".join(
+    f"{name} = iif(excluded.bars > bars, excluded.{name}, {name})"
+    for name in ("periods", "sharpe", "trades", "sketch", "bars")
+)
+_SEEN = f"source = iif(source LIKE '{FOLD}%' AND excluded.source NOT LIKE '{FOLD}%', excluded.source, source)"
 
 
 def record(
@@ -155,7 +160,15 @@ def record(
         digest(index[0].value, index[-1].value, len(index)),
     )
     rows = [
-        (one.keys, *shared, json.dumps(one.changes), one.sharpe, one.trades, one.sketch.astype("<f2").tobytes())
+        (
+            one.keys,
+            *shared,
+            json.dumps(one.changes),
+            one.sharpe,
+            one.trades,
+            one.sketch.astype("<f2").tobytes(),
+            len(index),
+        )
         for one in tried
     ]
     with concerning("The trial ledger cannot be written", sqlite3.Error), db:
@@ -164,8 +177,8 @@ def record(
         for place, (label, bars) in enumerate(markets.items()):
             market = _market_of(db, label, bars)
             db.execute(  # one statement: each one gives up the interpreter's lock, which slows a sweep's threads
-                f"INSERT INTO trials VALUES {','.join(['(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)'] * len(rows))}"
-                f" ON CONFLICT DO UPDATE SET source = excluded.source WHERE source = '{FOLD}'",
+                f"INSERT INTO trials VALUES {','.join(['(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)'] * len(rows))}"
+                f" ON CONFLICT DO UPDATE SET {_SEEN}, {_LONGER} WHERE excluded.bars > bars OR source LIKE '{FOLD}%'",
                 [value for keys, *rest in rows for value in (market, keys[place], *rest)],
             )
 
@@ -186,21 +199,21 @@ def count_on(markets: Mapping[str, Bars]) -> int:
     return int(db.execute(f"SELECT count(DISTINCT key) FROM trials WHERE {_among(db, markets)}").fetchone()[0])
 
 
-def tried_on(markets: Mapping[str, Bars], *, folds: bool = True) -> tuple[int, list[Sketches]]:
-    """How many trials these markets have had, and a sample of their sketches, grouped by the periods covered."""
+def tried_on(markets: Mapping[str, Bars], *, but: str = "") -> tuple[int, list[Sketches]]:
+    """The trials on these markets from every source `but` one: their count, and a sample of sketches by periods."""
     db = _database()
-    chosen = f"FROM trials WHERE {_among(db, markets)}" + ("" if folds else f" AND source != '{FOLD}'")
-    (count,) = db.execute(f"SELECT count(DISTINCT key) {chosen}").fetchone()
+    chosen = f"FROM trials WHERE {_among(db, markets)} AND source != ?"
+    (count,) = db.execute(f"SELECT count(DISTINCT key) {chosen}", (but,)).fetchone()
     groups: dict[bytes, list[bytes]] = {}
     for periods, sketch in db.execute(
-        f"SELECT periods, sketch {chosen} GROUP BY key ORDER BY key LIMIT {MAX_SKETCHES}"
+        f"SELECT periods, sketch {chosen} GROUP BY key ORDER BY key LIMIT {MAX_SKETCHES}", (but,)
     ):
         groups.setdefault(periods, []).append(sketch)
     return count, [np.frombuffer(b"".join(rows), "<f2").reshape(len(rows), -1) for rows in groups.values()]
 
 
 def trials(candles: Candles | None = None) -> pd.DataFrame:
-    """A row for each distinct strategy tried on each market, or only on that of `candles`, as it was first tried."""
+    """A row for each distinct strategy tried on each market, or only on that of `candles`."""
     db = _database()
     query = (
         "SELECT time, iif(label = '', 'market ' || market, label) AS market, timeframe, name, changes, source, sharpe,"
@@ -208,4 +221,6 @@ def trials(candles: Candles | None = None) -> pd.DataFrame:
         f" WHERE {'true' if candles is None else _among(db, as_markets(candles))} ORDER BY trials.rowid"
     )
     table = pd.read_sql_query(query, db)
-    return table.assign(time=time_index(table["time"]))
+    return table.assign(
+        time=time_index(table["time"]), source=table["source"].astype(str).str.replace(r" .*", "", regex=True)
+    )

@@ -25,7 +25,7 @@ from .ledger import Sketches, Trial, period_ends, record, sketches
 from ..simulation.batch import laid_out
 from ..simulation.metrics import STATS
 from ..simulation.terms import Terms
-from ..strategy.definition import Rules, Strategy
+from ..strategy.definition import DISTANCES, Rules, Strategy
 from ..strategy.functions import Function
 from ..strategy.language import FUNCTIONS, register
 from ..strategy.vocabulary import BUILT_IN
@@ -116,7 +116,10 @@ def run_sets(
     """The statistics and sketch of each set, in order."""
     if workers is not None and (not isinstance(workers, int) or workers == 0 or workers < -1):
         raise ZhugeError(f"workers is a number of cores, or None for all of them, not {workers!r}.")
-    size = min(200, max(1, _BARS_A_BATCH // sum(map(len, job.markets.values()))))
+    varying = sum(
+        isinstance(sets[0].get(name, getattr(job.strategy, name)), str) for name in DISTANCES
+    )  # a value a bar
+    size = min(200, max(1, _BARS_A_BATCH // (1 + 2 * varying) // sum(map(len, job.markets.values()))))
     parts, stats, drawn = [sets[start : start + size] for start in range(0, len(sets), size)], [], []
     bar = tqdm(
         total=len(sets), desc=job.strategy.name, unit="set", leave=False, delay=0.5, disable=None if progress else True

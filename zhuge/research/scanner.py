@@ -15,18 +15,27 @@ from tqdm.auto import tqdm
 from ..core.blocking import run_blocking
 from ..core.clock import DAY, bar_length, bar_open
 from ..core.errors import VenueError, ZhugeError, concerning
+from ..core.journal import EVER
 from ..core.settings import VenueSettings, load_settings
-from ..market.candles import PRICES, STANDARD, Floats, time_index
+from ..market.candles import PRICES, STANDARD, Floats, resample, time_index
 from ..market.client import in_turns
 from ..market.fetch import fetch_candles
 from ..market.panel import Panel, panels
 from ..market.venues import Venue
 from ..strategy.evaluation import Evaluator
-from ..strategy.language import FUNCTIONS, build, check_names, columns_read
+from ..strategy.language import FUNCTIONS, build, check_names, columns_read, steps
 from ..strategy.nodes import Node, numeric
 
 # %% ../../nbs/lib/research/scanner.ipynb #006fc9e6
 FACTS = ("price", "change_24h", "turnover", "age_days")
+
+
+def _refuse_past_facts(graph: Node) -> None:
+    for part in steps(graph):
+        behind = max((arg.reach for arg in part.args if isinstance(arg, Node)), default=0)
+        remembers = part.op == "higher" or (part.op == "call" and part.args[0].name in ("when", "since"))
+        if (remembers or part.reach > behind) and (named := columns_read(part) & set(FACTS)):
+            raise ZhugeError(f"{min(named)} is known only for now, so it has no past. Use close, volume or change().")
 
 
 def _facts_of(panel: Panel) -> dict[str, Floats]:
@@ -43,8 +52,9 @@ def latest_values(
     frames: Mapping[str, pd.DataFrame], rules: Mapping[str, Node], facts: pd.DataFrame | None = None
 ) -> pd.DataFrame:
     """A row a market: its facts, and each rule's value at its last bar."""
+    newest = EVER
     needed, known = columns_read(*rules.values()), {*FACTS, *(STANDARD if facts is not None else ())}
-    symbols, rows = list[str](), [np.empty((0, len(FACTS) + len(rules)))]
+    symbols, ends, rows = list[str](), list[int](), [np.empty((0, len(FACTS) + len(rules)))]
     for panel in panels(frames):
         own = (
             _facts_of(panel)
@@ -55,12 +65,18 @@ def latest_values(
         for name in needed - panel.names - FUNCTIONS.keys():
             panel.add(name, own.get(name, np.full(len(panel.symbols), np.nan)))
         evaluate, symbols = Evaluator(panel), symbols + panel.symbols
+        ends += [int(panel.first.times[-1]) + 3 * panel.first.length] * len(panel.symbols)
+        newest = max(newest, int(panel.first.times[-1]))
         rows.append(np.column_stack([*own.values(), *(evaluate(numeric(graph))[:, -1] for graph in rules.values())]))
     for rule in rules:
         check_names(rule, known)
-    return pd.DataFrame(
+    table = pd.DataFrame(
         np.concatenate(rows), pd.Index(symbols, name="symbol"), [*FACTS, *(f"rule {rule}" for rule in rules)]
     )
+    stale = {symbol: "it has no recent bar" for symbol, end in zip(symbols, ends, strict=True) if end <= newest}
+    table = table.drop(index=list(stale)) if stale else table
+    table.attrs["skipped"] = stale
+    return table
 
 
 # %% ../../nbs/lib/research/scanner.ipynb #2ad30887
@@ -104,13 +120,13 @@ async def scan_venue(
         if max_age_days is not None and facts["age_days"].isna().all():
             raise ZhugeError(f"{venue.name} does not say when its markets were listed.")
         facts = _floored(facts, min_turnover, max_age_days)
-        if columns_read(*rules.values()) <= set(FACTS) and not any(graph.reach for graph in rules.values()):
+        if columns_read(*rules.values()) <= set(FACTS):
             blank = pd.DataFrame(1.0, time_index([0]), list(PRICES))  # rules on facts alone need one bar to stand on
             frames, skipped = dict.fromkeys(facts.index, blank), dict[str, str]()
         else:
             frames, skipped = await _candles(venue, list(facts.index), timeframe, rules, now)
     table = latest_values(frames, rules, facts)
-    table.attrs["skipped"] = skipped
+    table.attrs["skipped"] |= skipped
     return table
 
 
@@ -130,7 +146,7 @@ def scan(
     show: Sequence[str] = (),
     top: int | None = None,
     ascending: bool = False,
-    timeframe: str = "1h",
+    timeframe: str | None = None,
     min_turnover: float | None = None,
     max_age_days: float | None = None,
     venue: str | VenueSettings | None = None,
@@ -145,21 +161,26 @@ def scan(
     for rule in [*shown, *([where] if where else [])]:
         with concerning(f"{rule:.80}"):
             rules[rule] = build(rule, {})
+            _refuse_past_facts(rules[rule])
             if candles is None:
                 check_names(rule, (*FACTS, *STANDARD, "time", "bar_ms"))
     if candles is None:
         settings = venue if isinstance(venue, VenueSettings) else load_settings().venue
         settings = settings.replace(name=venue) if isinstance(venue, str) else settings
         floor = MIN_TURNOVER if min_turnover is None else min_turnover
-        table = run_blocking(scan_venue(settings, rules, timeframe, floor, max_age_days))
+        table = run_blocking(scan_venue(settings, rules, timeframe or "1h", floor, max_age_days))
     elif isinstance(candles, Mapping):
-        table = _floored(latest_values(candles, rules), min_turnover, max_age_days)
+        frames = {symbol: resample(frame, timeframe) for symbol, frame in candles.items()} if timeframe else candles
+        table = _floored(latest_values(frames, rules), min_turnover, max_age_days)
     else:
         raise ZhugeError("scan takes candles as a dict of DataFrames by symbol.")
-    table = table[table[f"rule {where}"].abs() > 0] if where else table
+    skipped = table.attrs.pop("skipped")
+    if where:
+        skipped |= dict.fromkeys(table.index[table[f"rule {where}"].isna()], "the rule is unknown on its last bar")
+        table = table[table[f"rule {where}"].abs() > 0]
     columns, values = table.columns.tolist(), table.to_numpy()
     order = (values[:, columns.index(f"rule {rank}")] * (1 if ascending else -1)).argsort(kind="stable")[:top]
     names = {name: name for name in FACTS} | {f"rule {rule}": rule for rule in shown if rule not in FACTS}
     found = pd.DataFrame(values[order][:, list(map(columns.index, names))], table.index[order], list(names.values()))
-    found.attrs["skipped"] = table.attrs.get("skipped", {})
+    found.attrs["skipped"] = skipped
     return found

@@ -16,8 +16,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from tqdm.auto import tqdm
 
-from ..charts.cards import LABELS, format_stat, html_card
-from ..core.errors import ZhugeError
+from ..charts.cards import Card, label_of, tabulated
+from ..charts.heat import heat_map
+from ..charts.performance import figure
+from ..core.errors import ZhugeError, unknown
 from ..core.extras import need
 from ..market.candles import Floats
 from .backtest import Backtest, run_once
@@ -66,6 +68,8 @@ class Sweep:
 
     def result(self, row: int) -> Backtest:
         """The whole backtest of one row of the table."""
+        if row not in range(-len(self.sets), len(self.sets)):
+            raise ZhugeError(f"The table has rows 0 to {len(self.sets) - 1}, not {row!r}.")
         return run_once(changed(self.job.strategy, self.sets[row]), Bench(self.job.markets, self.job.terms))
 
     @cached_property
@@ -83,28 +87,61 @@ class Sweep:
     def title(self) -> str:
         return f"{len(self.sets):,} sets of {self.best.title}"
 
-    def summary(self, count: int = 5) -> tuple[list[str], list[list[str]]]:
-        """The header and rows of the best few sets, as text."""
-        shown, rows = (
-            ("sharpe", "total_return", "max_drawdown", "trades", "win_rate"),
-            self.top(count).to_dict("records"),
-        )
+    def surface(
+        self, x: str | None = None, y: str | None = None, stat: str = "sharpe", how: str = "median"
+    ) -> pd.DataFrame:
+        """`stat` over two of the varied names. Sets that differ only in the others are merged by `how`."""
         names = list(self.table.columns[: len(self.varied)])
-        cells = [
-            [
-                *(f"{row[n]:g}" if isinstance(row[n], float) else str(row[n]) for n in names),
-                *(format_stat(n, row[n]) for n in shown),
-            ]
-            for row in rows
+        free = [name for name in sorted(names, key=lambda name: self.table[name].nunique() < 2) if name not in (x, y)]
+        x, y = x or (free.pop(0) if free else None), y or (free.pop(0) if free else None)
+        for name, known in ((x, names), (y, names), (stat, list(STATS)), (how, ["median", "mean", "max", "min"])):
+            if name and name not in known:
+                raise unknown("name", name, known)
+        rows, columns = (_axis(self.table[name]) if name else pd.Series("", self.table.index) for name in (y, x))
+        return (
+            self.table[stat]
+            .groupby([rows.rename("y"), columns.rename("x")], observed=True)
+            .agg(how)
+            .unstack()
+            .rename_axis(index=y, columns=x)
+        )
+
+    def plot(self, x: str | None = None, y: str | None = None, stat: str = "sharpe", how: str = "median") -> Any:
+        """A heat map of `surface`. A broad plateau is worth more than a lone peak."""
+        merged = f", {how} over the other parameters" * (len(self.varied) > 2)
+        title = f"{label_of(stat)} of {self.best.name}{' on SIMULATED prices' * self.best.simulated}{merged}"
+        return figure(*heat_map(self.surface(x, y, stat, how), stat, title))
+
+    def card(self, count: int = 5) -> Card:
+        columns = [
+            *self.table.columns[: len(self.varied)],
+            "sharpe",
+            "total_return",
+            "max_drawdown",
+            "trades",
+            "win_rate",
         ]
-        return [*names, *(LABELS[name][0] for name in shown)], cells
+        verdict = self.verdict()
+        return Card(
+            self.title,
+            {},
+            [*self.best.notes, verdict.sentence],
+            tabulated(self.top(count), columns),
+            accent=verdict.colour,
+        )
 
     def __repr__(self) -> str:
-        header, rows = self.summary()
-        return "\n".join([self.title, pd.DataFrame(rows, columns=header).to_string(index=False), *self.best.notes])
+        return repr(self.card())
 
     def _repr_html_(self) -> str:
-        return html_card(self.title, {}, [self.verdict().sentence, *self.best.notes], table=self.summary())
+        return self.card()._repr_html_()
+
+
+def _axis(values: "pd.Series[Any]") -> "pd.Series[Any]":
+    """A search gives hardly two values alike, so many are gathered into twelve bins, named by their middles."""
+    if values.nunique() > 60 and pd.api.types.is_numeric_dtype(values):
+        return pd.cut(values, 12).map(lambda span: float(f"{span.mid:.3g}"))
+    return values.astype(object).fillna("none") if values.hasnans else values
 
 
 def sweep(
@@ -140,12 +177,14 @@ def optimize(
     **terms: Any,
 ) -> Sweep:
     """Search for the best Sharpe ratio. `space` gives each name a `(low, high)` tuple, a range or a list of choices."""
-    if not (isinstance(space, Mapping) and space and 1 <= trials <= 10_000):
+    if not (isinstance(space, Mapping) and space and trials in range(1, 10_001)):
         raise ZhugeError('optimize takes a space such as {"fast": (5, 50)}, and from 1 to 10,000 trials.')
     optuna, job = need("optuna", extra="optimize"), Job(strategy, checked_inputs([strategy], candles), Terms(**terms))
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     study, sets, runs = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed)), [], []
-    for _ in tqdm(range(trials), strategy.name, leave=False, unit="set", delay=0.5, disable=None if progress else True):
+    for _ in tqdm(
+        range(int(trials)), strategy.name, leave=False, unit="set", delay=0.5, disable=None if progress else True
+    ):
         trial = study.ask()
         sets.append({name: _suggest(trial, strategy, name, values) for name, values in space.items()})
         runs.append(run_sets(job, sets[-1:], "optimize", workers=1, progress=False))

@@ -8,23 +8,29 @@ __all__ = ["fold_windows", "WalkForward", "walk_forward"]
 # %% ../../nbs/lib/research/walk.ipynb #477ed510
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from ..charts.cards import format_stat, html_card, labelled
+from ..charts.cards import Card, labelled, tabulated
+from ..charts.heat import fold_bars
+from ..charts.performance import equity_traces, figure
+from ..charts.theme import layout
 from ..core.errors import ZhugeError
 from ..market.candles import Bars, Floats
 from .backtest import Reruns, Result
 from .bench import Bench, Run, checked_inputs
 from .grids import Changes, Grid, expand
+from .identity import digest
 from .ledger import FOLD
 from .runs import Job, run_sets
 from .sweep import ranking
-from .verdict import Rerun, Verdict, judge
+from .verdict import Verdict, judge
 from ..simulation.metrics import STATS
 from ..simulation.result import Candles, shared_index
 from ..simulation.terms import Terms
@@ -34,7 +40,12 @@ from ..strategy.definition import Strategy
 # %% ../../nbs/lib/research/walk.ipynb #a201d29e
 def fold_windows(bars: int, folds: int, train: float, purge: int, anchored: bool) -> list[tuple[slice, slice]]:
     """A training and a test slice for each fold."""
-    if not (isinstance(folds, int) and 1 <= folds <= 200 and 0 < train < 1 and purge >= 0):
+    if not (
+        all(isinstance(count, Integral) for count in (folds, purge))
+        and 1 <= folds <= 200
+        and 0 < train < 1
+        and purge >= 0
+    ):
         raise ZhugeError("folds is from 1 to 200, train is a share between 0 and 1, and purge is a number of bars.")
     edges = np.linspace(first := int(bars * train), bars, folds + 1).astype(int).tolist()
     if first - purge < 10 or bars - first < 2 * folds:
@@ -61,44 +72,32 @@ class WalkForward(Result):
     """The stitched out-of-sample run. `folds` has a row for each: its dates, its chosen set and how that did."""
 
     folds: pd.DataFrame
-    reruns: list[Reruns]
+    source: str  # of its training folds' trials, in the ledger
 
     def verdict(self) -> Verdict:
-        return judge(self, self.rerun, folds=False)
-
-    @property
-    def rerun(self) -> Rerun:
-        def stitched(**how: Any) -> Floats:
-            growth = [np.ones(1)]
-            for rerun in self.reruns:
-                growth.append(growth[-1][-1] * rerun(**how) / self.terms.cash)
-            return self.terms.cash * np.concatenate(growth[1:])
-
-        return stitched
+        return judge(self, self.rerun, but=self.source)
 
     @property
     def title(self) -> str:
         return f"Walk-forward of {super().title}"
 
-    def summary(self) -> tuple[list[str], list[list[str]]]:
-        """The header and rows of the folds, as text."""
-        rows = [
-            [f"{fold.test_start:%Y-%m-%d}", ", ".join(f"{name} {value}" for name, value in fold.params.items())]
-            + [
-                format_stat(name, value)
-                for name, value in (
-                    ("sharpe", fold.train_sharpe),
-                    ("sharpe", fold.test_sharpe),
-                    ("total_return", fold.test_return),
-                )
-            ]
-            for _, fold in self.folds.iterrows()
-        ]
-        return ["Tested from", "Chosen set", "Training Sharpe", "Test Sharpe", "Test return"], rows
+    def plot_folds(self) -> Any:
+        """Each fold's training and test window with its Sharpe ratio, over the stitched equity."""
+        axes = {
+            "xaxis": {"type": "date", "anchor": "y2"},
+            "yaxis": {"domain": (0.45, 1), "autorange": "reversed", "showgrid": False},
+            "yaxis2": {"domain": (0, 0.4), "title": {"text": "Equity, out of sample"}, "tickformat": ",.6~r"},
+        }
+        traces = [*fold_bars(self.folds), equity_traces(self.equity, self.terms.cash)[0]]
+        return figure(
+            traces, layout(self.title, 500) | axes | {"barmode": "overlay", "margin": {"t": 45, "b": 35, "r": 20}}
+        )
 
-    def _repr_html_(self) -> str:
-        notes = [self.verdict().sentence, *self.notes]
-        return html_card(self.title, labelled(self.stats.to_dict()), notes, table=self.summary())
+    def card(self) -> Card:
+        verdict, table = self.verdict(), tabulated(self.folds, ["test_start", *_FOLD_COLUMNS[4:]])
+        return Card(
+            self.title, labelled(self.stats.to_dict()), [*self.notes, verdict.sentence], table, accent=verdict.colour
+        )
 
 
 # %% ../../nbs/lib/research/walk.ipynb #67b81a07
@@ -113,6 +112,13 @@ _FOLD_COLUMNS = [
     "test_return",
     "trades",
 ]
+
+
+def _rerun(reruns: list[Reruns], cash: float, **how: Any) -> Floats:
+    growth = [np.ones(1)]
+    for rerun in reruns:
+        growth.append(growth[-1][-1] * rerun(**how) / cash)
+    return cash * np.concatenate(growth[1:])
 
 
 def _stitch(runs: list[Run]) -> Run:
@@ -147,26 +153,31 @@ def walk_forward(
     fold_windows(len(index), folds, train, 0, anchored)
     purge = _holding_period(strategy, sets, markets, account, int(len(index) * train)) if purge is None else purge
     windows, runs, reruns, rows = fold_windows(len(index), folds, train, purge, anchored), list[Run](), [], []
+    unseen = {name: bars.frame[bars.index >= index[windows[0][1].start]] for name, bars in markets.items()}
+    if gone := [name for name, frame in unseen.items() if frame.empty]:
+        raise ZhugeError(f"The candles of {', '.join(gone)} end before the first test fold.")
+    recipe = digest(sets, int(folds), train, anchored, int(purge))
+    source = f"{FOLD} {recipe.hex()}"
     for fit, test in tqdm(windows, "Folds", leave=False, delay=0.5, disable=None if progress else True):
-        stats, _ = run_sets(Job(strategy, markets, account, fit), sets, FOLD, workers, progress)
+        stats, _ = run_sets(Job(strategy, markets, account, fit), sets, source, workers, progress)
         best, cash = int(ranking(stats)[0]), runs[-1].curve[-1] if runs else account.cash
         bench, rules = (
             Bench(markets, account.model_copy(update={"cash": float(cash)}), test),
             strategy.rules(sets[best]),
         )
-        run, measured = bench.run(*bench.plans([rules]))
+        (plans,) = bench.plans([rules])
+        run, measured = bench.run(plans)
         runs.append(run)
-        reruns.append(Reruns(rules, markets, account, test))
+        reruns.append(Reruns(plans, markets, account, test))
         tested = dict(zip(STATS, measured, strict=True))
         dates = index[[fit.start, fit.stop - 1, test.start, test.stop - 1]]
         rows.append(
             [*dates, sets[best], stats[best, sharpe], tested["sharpe"], tested["total_return"], int(tested["trades"])]
         )
     table = pd.DataFrame(rows, columns=_FOLD_COLUMNS)
-    unseen = {name: bars.frame[bars.index >= index[windows[0][1].start]] for name, bars in markets.items()}
-    if gone := [name for name, frame in unseen.items() if frame.empty]:
-        raise ZhugeError(f"The candles of {', '.join(gone)} end before the first test fold.")
     tested_on = {name: Bars(frame, markets[name].length) for name, frame in unseen.items()}
-    walked = WalkForward((strategy,), tested_on, account, *_stitch(runs), table, reruns)
-    walked.count("walk-forward", sets, folds, train, anchored, purge)
+    walked = WalkForward(
+        (strategy,), tested_on, account, *_stitch(runs), table, source, rerun=partial(_rerun, reruns, account.cash)
+    )
+    walked.count("walk-forward", recipe)
     return walked

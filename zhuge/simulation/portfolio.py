@@ -40,4 +40,4 @@ def to_portfolio(
     prices = closes.ffill().bfill() if several else closes.iloc[:, 0]
     wrapper = vbt.ArrayWrapper.from_obj(prices, freq=pd.Timedelta(milliseconds=bar_ms), group_by=several or None)
     logs = np.empty(0, vbt.portfolio.enums.log_dt)
-    return vbt.Portfolio(wrapper, prices, flat, logs, np.array([cash]), cash_sharing=several)
+    return vbt.Portfolio(wrapper, prices, flat, logs, np.array([cash], float), cash_sharing=several)

@@ -6,6 +6,7 @@
 __all__ = ["Candles", "as_markets", "shared_index", "buy_and_hold", "span_of", "data_notes", "Result"]
 
 # %% ../../nbs/lib/simulation/result.ipynb #0d91cc5e
+import calendar
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,11 +16,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..charts.cards import html_card, labelled, text_card
+from ..charts.cards import Card, labelled
+from ..charts.heat import heat_map
 from ..charts.performance import equity_traces, figure, performance_layout, price_traces
 from ..core.clock import DAY, format_time, timeframe_of
 from ..core.errors import ZhugeError, concerning, unknown
-from ..market.candles import Bars, Floats
+from ..market.candles import Bars, Floats, partial_note
 from .kernel import REASONS, RECORD
 from .metrics import STATS, measure
 from .portfolio import to_portfolio
@@ -68,6 +70,7 @@ def data_notes(markets: Mapping[str, Bars]) -> Iterator[str]:
         if len(gaps := bars.gaps):
             first = f"{gaps['after'].iloc[0]:%Y-%m-%d %H:%M}"
             yield f"{prefix}{gaps['missing'].sum():,} bars missing in {len(gaps):,} gap(s), the first after {first}."
+        yield from (prefix + note for note in partial_note(bars.frame))
         settled = bars.times[bars["funding"] != 0] if "funding" in bars.names else bars.times[:0]
         if not len(settled):
             unfunded.append(symbol)
@@ -125,6 +128,32 @@ class Result:
         return pd.DataFrame(fields, copy=False)
 
     @cached_property
+    def levels(self) -> pd.DataFrame:
+        """`trades`, with each one's first `stop` and its `target`."""
+        return self.trades.assign(**{name: self.records[:, RECORD.index(name)] for name in ("stop", "target")})
+
+    @property
+    def monthly_returns(self) -> pd.DataFrame:
+        """A row a year and a column a month, in UTC."""
+        ends = self.equity.resample("ME").last().ffill()
+        returns, months = ends / ends.shift(fill_value=self.terms.cash) - 1, pd.DatetimeIndex(ends.index)
+        table = returns.groupby([months.year.rename(None), months.month]).first().unstack()
+        return table.reindex(columns=range(1, 13)).set_axis(calendar.month_abbr[1:], axis="columns")
+
+    @property
+    def costs(self) -> "pd.Series[float]":
+        """From the profit before costs to the profit after them."""
+        trades, slip = self.trades, self.terms.slippage
+        side, slipped_out = np.where(trades["side"] == "long", 1, -1), trades["reason"] != "liquidation"
+        prices = trades["entry_price"] / (1 + side * slip) + slipped_out * trades["exit_price"] / (1 - side * slip)
+        paid = {
+            "fees": trades["fees"].sum(),
+            "slippage": (trades["quantity"] * prices).sum() * slip,
+            "funding": trades["funding"].sum(),
+        }
+        return pd.Series({"gross": trades["pnl"].sum() + sum(paid.values()), **paid, "net": trades["pnl"].sum()})
+
+    @cached_property
     def index(self) -> pd.Index:
         return shared_index(self.markets)
 
@@ -168,16 +197,22 @@ class Result:
         traces, names = equity_traces(self.equity, self.terms.cash), list(self.markets)
         if priced := symbol is not None or len(names) == 1:
             place = names.index(symbol) if symbol else 0
-            traces += price_traces(self.markets[names[place]].frame, self.trades[self.market_of == place])
+            traces += price_traces(self.markets[names[place]].frame, self.levels[self.market_of == place])
         return figure(traces, performance_layout(self.title, priced=priced))
+
+    def plot_months(self) -> Any:
+        return figure(*heat_map(self.monthly_returns[::-1], "total_return", f"Monthly returns of {self.title}"))
 
     def to_vectorbt(self) -> Any:
         """A `vbt.Portfolio` of the same fills. Each trade's funding is counted in the fee of its exit."""
         closes = pd.DataFrame({name: bars.frame["close"] for name, bars in self.markets.items()}, self.index)
         return to_portfolio(closes, self.records, self.market_of, self.terms.cash, self.terms.fee, self.bar_ms)
 
+    def card(self) -> Card:
+        return Card(self.title, labelled(self.stats.to_dict()), self.notes)
+
     def __repr__(self) -> str:
-        return text_card(self.title, labelled(self.stats.to_dict()), self.notes)
+        return repr(self.card())
 
     def _repr_html_(self) -> str:
-        return html_card(self.title, labelled(self.stats.to_dict()), self.notes)
+        return self.card()._repr_html_()

@@ -15,6 +15,7 @@ from typing import Annotated, Any, NamedTuple, Self
 import tomli_w
 from pydantic import BeforeValidator, Field, model_validator
 
+from ..charts.cards import Card
 from ..core.checked import Checked
 from ..core.errors import ZhugeError, concerning, unknown
 from ..core.settings import Symbols, Timeframe
@@ -103,6 +104,21 @@ class Strategy(Checked):
             if isinstance(rule := getattr(self, field), str):
                 with concerning(f"{self.name}: {field}"):
                     check_names(rule, [*self.params, *columns])
+
+    def _repr_html_(self) -> str:
+        fields = {
+            name: str(value)
+            for name, value in self
+            if name in (*CONDITIONS, *DISTANCES, "max_bars", "timeframe") and value
+        }
+        lists = {
+            "params": ", ".join(f"{name} = {value}" for name, value in self.params.items()),
+            "symbols": ", ".join(self.symbols),
+        }
+        notes = [self.description] if self.description else []
+        return Card(
+            self.name, fields | {name: text for name, text in lists.items() if text}, notes, wide=True
+        )._repr_html_()
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump(exclude_defaults=True) | {"name": self.name})

@@ -9,10 +9,13 @@ __all__ = ["feature", "load_features", "features", "reference"]
 import inspect
 import runpy
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from hashlib import blake2b
 from pathlib import Path
 from types import CodeType
 from typing import Any, TypeVar, cast
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
@@ -35,7 +38,9 @@ def _refuse_look_ahead(
         return
     middle, scale = min(longest, 400), np.nanmax(abs(whole), initial=0)
     spread = np.geomspace(min(longest, 100), longest, 8).astype(int).tolist()
-    for cut in sorted({*spread, *range(max(2, middle - 40), middle)}):
+    known = np.nan_to_num(whole[:longest], nan=np.inf)
+    changes = np.flatnonzero(known[1:] != known[:-1])[:30] + 2
+    for cut in sorted({*spread, *range(max(2, middle - 20), middle), *changes.tolist(), *(changes - 1).tolist()} - {1}):
         early = compute(candles.iloc[:cut])
         if len(changed := np.flatnonzero(~np.isclose(early, whole[:cut], 1e-9, scale * 1e-12, equal_nan=True))):
             bar = changed[0]
@@ -46,9 +51,14 @@ def _refuse_look_ahead(
 
 
 # %% ../../nbs/lib/strategy/features.ipynb #00a86f06
+@cache
+def _sample() -> pd.DataFrame:
+    return simulated_candles(days=250)
+
+
 class _Feature:
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function, self._honest = function, set[tuple[float, ...]]()
+        self.function, self._honest = function, set[tuple[object, ...]]()
         given = list(inspect.signature(function).parameters.values())
         self.columns = [one.name for one in given if one.name in STANDARD]
         self.frame = [one.name for one in given[:1] if not self.columns]
@@ -74,12 +84,32 @@ class _Feature:
             values = pd.Series(result).to_numpy(np.float64, na_value=np.nan)
         return np.where(np.isinf(values), np.nan, values)
 
+    def behaviour(self, numbers: tuple[float, ...], candles: pd.DataFrame) -> tuple[object, ...]:
+        """A checksum of its values on the sample or, if it needs columns that the sample lacks, on `candles`."""
+        try:
+            return numbers, crc32(self.values(_sample()[-1_000:], numbers).data)
+        except ZhugeError:
+            return numbers, crc32(self.values(candles[:1_000], numbers).data)
+
+    def lookback(self, *numbers: float) -> int:
+        """A tenth of the bars that settle its value, since readers fetch ten times a function's reach."""
+        with suppress(ZhugeError):
+            last = self.values(_sample(), numbers)[-1]
+            for bars in (100, 400, 1_000, 2_500):
+                if np.isclose(self.values(_sample()[-bars:], numbers)[-1], last, 1e-10, 0) and bars > sum(
+                    map(abs, numbers)
+                ):
+                    return bars // 10
+        return max(600, int(sum(map(abs, numbers))))
+
     def __call__(self, candles: pd.DataFrame, *numbers: float) -> Floats:
         whole = self.values(candles, numbers)
-        if numbers not in self._honest:
+        if (behaviour := self.behaviour(numbers, candles)) not in self._honest:
             _refuse_look_ahead(self.function.__name__, lambda early: self.values(early, numbers), candles, whole)
-            if np.isfinite(whole).sum() >= 300:  # fewer known values prove too little to remember
-                self._honest.add(numbers)
+            if (
+                len(np.unique(whole[np.isfinite(whole)])) > 1 and len(whole) >= 150
+            ):  # less proves too little to remember
+                self._honest.add(behaviour)
         return whole
 
 
@@ -97,7 +127,7 @@ def feature(function: _F) -> _F:
     name = function.__name__
     if name in BUILT_IN or name in (*STANDARD, "higher") or not name.isidentifier():
         raise ZhugeError(f"{name} is taken or is not a name. Give the feature another.")
-    wrapped, sample = _Feature(function), simulated_candles(days=25)
+    wrapped, sample = _Feature(function), _sample()[-1_000:]
     numbers = tuple(cast(float, default) for default in wrapped.params.values())
     try:
         whole = wrapped.values(sample, numbers)
@@ -106,7 +136,11 @@ def feature(function: _F) -> _F:
         if not isinstance(error.__cause__, KeyError | AttributeError):  # it may need a column that only you have
             raise
     about, source = (inspect.getdoc(function) or "").partition("\n")[0], _fingerprint(function.__code__)
-    register(Function(name, "Yours", about, wrapped.params, wrapped, sees="candles", source=source))
+    register(
+        Function(
+            name, "Yours", about, wrapped.params, wrapped, lookback=wrapped.lookback, sees="candles", source=source
+        )
+    )
     return function
 
 

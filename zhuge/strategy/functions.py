@@ -34,6 +34,7 @@ class Function:
     output: int | None = None
     lookback: Callable[..., int] = lambda *numbers: int(sum(map(abs, numbers)))
     sees: Literal["known", "all", "candles"] = "known"
+    wait: int = 0  # milliseconds of history that it needs on any timeframe, when it is given no period
     overlay: bool = False  # its values are prices, so a chart draws it over the candles
     source: str = ""  # TA-Lib's name for it, or a fingerprint of the user's code
 

@@ -7,14 +7,16 @@ __all__ = ["BUILT_IN"]
 
 # %% ../../nbs/lib/strategy/vocabulary.ipynb #66ea4231
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ..core.clock import DAY
 from . import primitives
 from .functions import Default, Function
-from .indicators import indicators
+from .indicators import indicators, lookback
 
 # %% ../../nbs/lib/strategy/vocabulary.ipynb #8b583f1c
 BUILT_IN = {function.name: function for function in indicators()}
@@ -36,8 +38,17 @@ _basic("smaller", "The smaller of two values", np.minimum, a=None, b=None)
 _basic("where", "One value or the other", primitives.where, condition=None, then=None, otherwise=None)
 _basic("when", "The value at the latest bar on which the condition held", primitives.when, condition=None, of="close")
 _basic("since", "Bars since the condition last held", primitives.since, condition=None)
-_basic("highest", "Rolling high, this bar included", "max(period, of=of)", True, period=20, of="high")
-_basic("lowest", "Rolling low, this bar included", "min(period, of=of)", True, period=20, of="low")
+for _name, _edge, _extreme in (("highest", "high", primitives.highest), ("lowest", "low", primitives.lowest)):
+    BUILT_IN[_name] = Function(
+        _name,
+        "Basics",
+        f"Rolling {_edge}, this bar included",
+        {"period": 20, "of": _edge},
+        _extreme,
+        ("of",),
+        lookback=lambda period: 0 if period == 1 else lookback("MAX", period),
+        overlay=True,
+    )
 _basic("change", "Change as a share", "of / of[period] - 1", period=1, of="close")
 _basic(
     "zscore",
@@ -109,12 +120,19 @@ BUILT_IN["vwap"] = Function(
     {"period": 0},
     primitives.vwap,
     ("typprice()", "volume", "time"),
+    wait=DAY,
     overlay=True,
 )
 
 # %% ../../nbs/lib/strategy/vocabulary.ipynb #49f43a71
 _SWING: dict[str, Any] = {"left": 5, "right": 5}
 _structure = partial(_define, "Structure")
+
+
+_CONFIRMED = {
+    "high": "(high[right] > highest(left)[right + 1] and high[right] >= highest(right))",
+    "low": "(low[right] < lowest(left)[right + 1] and low[right] <= lowest(right))",
+}
 
 
 def _zone(name: str, about: str, born: str, top: str, bottom: str, broken: str, **params: Any) -> None:
@@ -129,7 +147,7 @@ for _way, _edge, _beyond, _mood, _against, _gap, _broken in (
     ("up", "high", ">", "bull", "close < open", ("low > high[2]", "low", "high[2]"), "close < {bottom}"),
     ("down", "low", "<", "bear", "close > open", ("high < low[2]", "low[2]", "high"), "close > {top}"),
 ):
-    _confirmed, _swing = f"fractal_{_edge}(left, right)", f"swing_{_edge}(left, right)"
+    _confirmed, _swing = _CONFIRMED[_edge], f"swing_{_edge}(left, right)"
     _past = f"close {_beyond} {_swing}"
     _structure(
         f"swing_{_edge}", f"The latest confirmed swing {_edge}", f"when({_confirmed}, {_edge}[right])", True, **_SWING
@@ -155,7 +173,7 @@ _structure(
 
 # %% ../../nbs/lib/strategy/vocabulary.ipynb #61343f90
 def _diverges(edge: str, price_goes: str, other_goes: str) -> str:
-    confirmed = f"fractal_{edge}(left, right)"
+    confirmed = _CONFIRMED[edge]
     went = "{0}[right] {1} when({2}, {0}[right])[1]"
     return (
         f"({confirmed} and {went.format(edge, price_goes, confirmed)} and {went.format('of', other_goes, confirmed)})"
@@ -177,11 +195,13 @@ _context(
     "(change(period) * change(period, open_interest) < 0) * where(change(period) < 0, 1, -1) + 0",
     period=24,
 )
+_LAST, _LONGEST = "when(funding, time)", "larger(8 * 3600000, bar_ms)"
 _context(
     "funding_per_hour",
     "The latest settled rate over the hours since the one before",
-    "when(funding, funding / (time - when(funding, time)[1]) * 3600000)",
+    f"when(funding, funding / smaller(time - {_LAST}[1], {_LONGEST}) * 3600000) * (time - {_LAST} < {_LONGEST})",
 )
+BUILT_IN["funding_per_hour"] = replace(BUILT_IN["funding_per_hour"], wait=DAY)
 _context(
     "regime",
     "1 in an uptrend, -1 in a downtrend, 0 while ADX is under `strength`",

@@ -52,7 +52,7 @@ class Executor:
             case = Case(intent, now, ledger.account, ledger.equity_at(now - DAY), ledger.limits, *market)
             quantity, changes = judge(case)
             for action, objection in changes:
-                ledger.note("refusal", intent, action=action, **objection._asdict())
+                ledger.note("refusal", intent, action=action, signal_time=intent.time, **objection._asdict())
             if not quantity:
                 return None
             outbox.append(order := Order(intent.id, now, intent, quantity, case.leverage))

@@ -108,7 +108,8 @@ class Ledger:
             "target": intent.target,
             "risk": position.quantity * abs(intent.price - intent.stop),
         }
-        self.note("trade", intent, fill.time, entry_time=position.opened_at, **prices, **outcome, **plan)
+        origin: dict[str, Any] = {"signal_time": intent.time, "timeframe": intent.timeframe, "version": intent.version}
+        self.note("trade", intent, fill.time, entry_time=position.opened_at, **origin, **prices, **outcome, **plan)
         self._count_streak("loss_streak" if intent.win_chance is None else "pyramid_loss_streak", pnl, fill.until)
 
     def _count_streak(self, limit: str, pnl: Decimal, time: int) -> None:

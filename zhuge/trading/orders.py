@@ -35,6 +35,7 @@ class Intent:
     trail: float | None = None
     max_bars: int | None = None
     timeframe: str = "1h"  # of the bars that move the trail and count towards max_bars
+    version: str = ""  # of the strategy, on a desk that keeps versions
     win_chance: float | None = None  # of the target before the stop, if the proposer states one
 
     @property

@@ -9,7 +9,9 @@ __all__ = ["wanted", "open_risk", "ceilings"]
 from decimal import Decimal
 
 from ..core.instruments import exact
+from ..core.settings import Paper
 from ..simulation.kernel import affordable, stake
+from .account import Account
 from .checks import Case
 from .orders import Order
 
@@ -28,13 +30,13 @@ def wanted(case: Case) -> Decimal:
 
 
 # %% ../../nbs/lib/trading/sizing.ipynb #74695a56
-def open_risk(case: Case) -> Decimal:
+def open_risk(account: Account, costs: Paper) -> Decimal:
     """The equity lost from here if every position and pending entry met its stop."""
-    risk = Decimal(0)
-    for symbol, holding in case.account.holdings().items():
-        price = case.account.price(symbol)
-        costs = case.costs(price if isinstance(holding, Order) else Decimal(0), holding.stop)
-        risk += holding.quantity * (max(holding.intent.side * (price - holding.stop), Decimal(0)) + costs)
+    risk, rate = Decimal(0), exact(costs.fee) + exact(costs.slippage)
+    for symbol, holding in account.holdings().items():
+        price = account.price(symbol)
+        traded = holding.stop + price * isinstance(holding, Order)
+        risk += holding.quantity * (max(holding.intent.side * (price - holding.stop), Decimal(0)) + traded * rate)
     return risk
 
 
@@ -44,7 +46,7 @@ def ceilings(case: Case) -> dict[str, Decimal]:
     loss_a_coin = abs(price - case.intent.stop) + case.costs(price, case.intent.stop)
     allowed = {
         "max_trade_risk": equity * exact(limits.max_trade_risk) / loss_a_coin,
-        "max_open_risk": (equity * exact(limits.max_open_risk) - open_risk(case)) / loss_a_coin,
+        "max_open_risk": (equity * exact(limits.max_open_risk) - open_risk(case.account, case.terms)) / loss_a_coin,
         "max_margin_share": _carried_by(case, case.account.available() * exact(limits.max_margin_share), price),
         "max_symbol_exposure": equity * exact(limits.max_symbol_exposure) / price,
     }

@@ -1,0 +1,1 @@
+"""The research notebooks, shipped as data for `zhuge lab`."""
