@@ -6,6 +6,7 @@ build              format, clean and export every notebook
 check              fail if a build would change anything
 """
 
+import json
 import shutil
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from pathlib import Path
 
 import jupytext
 from jupytext.combine import combine_inputs_with_outputs
-from nbdev.clean import nbdev_clean
+from nbdev.clean import clean_nb
 from nbdev.export import nb_export
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -56,12 +57,21 @@ def save_draft(notebook: Path) -> None:
     opened.unlink(missing_ok=True)
 
 
+def clean(notebook: Path) -> None:
+    """Drop outputs and all metadata but tags, which papermill needs."""
+    content = json.loads(notebook.read_bytes())
+    for cell in content["cells"]:
+        cell.get("outputs", []).clear()
+    clean_nb(content, allowed_cell_metadata_keys=["tags"])
+    notebook.write_text(json.dumps(content, indent=1, sort_keys=True, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
 def export(notebooks: list[Path]) -> None:
     ruff("check", "--select", "I", "--fix", *notebooks)
     ruff("format", *notebooks)
     modules = []
     for notebook in notebooks:
-        nbdev_clean.__wrapped__(str(notebook), clear_all=True)
+        clean(notebook)
         if notebook.is_relative_to(ROOT / "nbs/lib"):
             nb_export(str(notebook), str(ROOT / "zhuge"))
             modules.append(ROOT / "zhuge" / notebook.relative_to(ROOT / "nbs/lib").with_suffix(".py"))

@@ -26,7 +26,7 @@ def page(width=1280, height=1400):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium on the PATH")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
-        opened = browser.new_page(viewport={"width": width, "height": height})
+        opened = browser.new_page(viewport={"width": width, "height": height}, timezone_id="Asia/Shanghai")
         opened.outside, opened.faults = [], []
         opened.on(
             "request", lambda one: urlparse(one.url).hostname in (None, "127.0.0.1") or opened.outside.append(one.url)

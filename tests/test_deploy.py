@@ -84,13 +84,14 @@ def test_with_nothing_in_its_way_the_desk_does_not_drift(home, monkeypatch):
     assert (found["desk_r"] - found["backtest_r"]).abs().max() < 1e-3
 
 
-def test_every_difference_is_explained(home):
+def test_every_difference_is_explained(home, monkeypatch):
+    monkeypatch.setenv("ZHUGE_RISK__MAX_DRAWDOWN", "1")
     zg.demo(20, home=home)
     command(home, "flatten")
     zg.demo(5, home=home)
     command(home, "resume")
-    zg.demo(10, home=home)
-    zg.deploy(find_strategy("breakout").replace(stop=0.004, target=0.004), "SOL", "4h", home=home)
+    zg.demo(3, home=home)
+    zg.deploy(find_strategy("breakout").replace(long="hour == 8", stop=0.01, target=0.01), "SOL", "4h", home=home)
     found = drift(zg.demo(90, home=home))
     assert "unexplained" not in set(found["difference"]) and found["desk_r"].count() == len(zg.open_journal().trades)
     for words in (

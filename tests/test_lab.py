@@ -17,7 +17,7 @@ def test_the_tour_runs_in_jupyterlab_and_a_slider_changes_the_chart_and_the_stat
     with browser.page(height=5000) as page, browser.jupyterlab() as address:
         browser.run_all(page, f"{address}/?token=test")
         explorer = page.locator(".jp-OutputArea-output").filter(has=page.locator(".noUi-handle"))
-        expect(explorer).to_contain_text("not enough evidence yet, on SIMULATED", ignore_case=True, timeout=120_000)
+        expect(explorer).to_contain_text(", on SIMULATED prices:", timeout=120_000)
         chart, stats = explorer.locator(".js-plotly-plot"), explorer.locator(".widget-html", has_text="Sortino")
         equity = chart.locator(".subplot.xy2 .js-line").first
         drawn, shown = equity.get_attribute("d"), stats.inner_text()
@@ -26,6 +26,22 @@ def test_the_tour_runs_in_jupyterlab_and_a_slider_changes_the_chart_and_the_stat
         expect(equity).not_to_have_attribute("d", drawn, timeout=30_000)
         explorer.locator("select").first.select_option(index=1)
         expect(explorer).to_contain_text("Values at the signal bar", timeout=30_000)
+        expect(chart.locator(".xtick").first).to_contain_text("2039", timeout=30_000)
+        area = chart.locator(".nsewdrag").first.bounding_box()
+        x, y = area["x"] + area["width"] / 2, area["y"] + 10
+        page.mouse.dblclick(x, y, delay=30)
+        expect(chart.locator(".xtick").first).to_contain_text("2038", timeout=30_000)
+        page.wait_for_timeout(500)  # or the press would count as a third click
+        page.mouse.down()
+        page.mouse.move(x + 30, y, steps=5)
+        page.mouse.up()
+        expect(chart).not_to_contain_text("largest", timeout=30_000)
+        explained = explorer.locator(".widget-html", has_text="Values at the signal bar")
+        before, marker = explained.inner_text(), chart.locator(".subplot.xy .point").first.bounding_box()
+        page.mouse.move(marker["x"] + marker["width"] / 2, marker["y"] + marker["height"] / 2)
+        expect(chart.locator(".hovertext")).to_contain_text("P&L", timeout=30_000)
+        page.mouse.click(marker["x"] + marker["width"] / 2, marker["y"] + marker["height"] / 2, delay=100)
+        expect(explained).not_to_have_text(before, use_inner_text=True, timeout=30_000)
         assert not page.locator("[data-mime-type='application/vnd.jupyter.stderr']").count() and not page.outside
 
 
@@ -45,7 +61,7 @@ def test_the_monitor_refreshes_by_itself_and_closing_jupyter_leaves_the_daemon_r
             title = page.get_by_text("The paper desk on SIMULATED prices is running")
             expect(title).not_to_have_text(title.inner_text(), timeout=30_000)
             page.get_by_role("button", name="Halt entries").click()
-            expect(page.get_by_text("HALTED: the owner pressed")).to_be_visible(timeout=30_000)
+            expect(page.get_by_text("Exits still work")).to_be_visible(timeout=30_000)
         after = status(home)
         eventually(lambda: status(home)["time"] > after["time"])
         assert after["halted"] and process.poll() is None
@@ -78,13 +94,11 @@ def test_a_slider_is_a_counted_backtest_and_a_bad_rule_changes_nothing():
 def test_choosing_a_trade_zooms_to_it_and_says_why():
     explorer = zg.explore(TREND, CANDLES)
     explorer.trade.value = 5
-    trade, candles = explorer.result.trades.iloc[5], explorer.chart.figure.data[0]
-    assert (
-        candles.x[0] < trade["entry_time"].value / 1e6 <= trade["exit_time"].value / 1e6 < candles.x[-1]
-        and len(candles.x) < 400
-    )
+    trade, candles = explorer.result.trades.iloc[5], explorer.chart.figure.traces[0]
+    assert candles["x"][0] < f"{trade['entry_time']:%FT%T}" <= f"{trade['exit_time']:%FT%T}" < candles["x"][-1]
+    assert len(candles["x"]) < 400
     assert f"rsi(14) = {zg.evaluate('rsi(14)', CANDLES).shift()[trade['entry_time']]:.7g}" in explorer.why.value
-    assert [trace.name for trace in explorer.chart.figure.data[8:] if trace.name] == [
+    assert [trace["name"] for trace in explorer.chart.figure.traces[8:] if trace["name"]] == [
         "ema(fast)",
         "ema(slow)",
         "rsi(14)",
@@ -115,8 +129,8 @@ def test_a_heat_map_over_any_two_parameters():
     heat = zg.explore(found)
     heat.y.value, heat.stat.value, heat.how.value = "target", "total_return", "max"
     expected = found.table.fillna({"target": 1}).pivot_table("total_return", "target", "fast", aggfunc="max")
-    np.testing.assert_allclose(heat.figure.data[0].z, expected)
-    assert heat.figure.data[0].y == ("0.02", "none")
+    np.testing.assert_allclose(heat.figure.traces[0]["z"], expected)
+    assert heat.figure.traces[0]["y"] == ["0.02", "none"]
     assert zg.sweep(TREND, CANDLES, {"fast": [5, 10]}).surface().shape == (1, 2)
     with pytest.raises(zg.ZhugeError, match="Did you mean slow"):
         found.plot("fast", "slwo")

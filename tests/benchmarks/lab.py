@@ -29,7 +29,7 @@ def main():
     result = zg.backtest(trend, million := baseline.random_walk(1_000_000, 1))
     show(f"a 1M-bar chart: {len(result.plot().to_json()) / 1e6:.2f} MB of data", best(result.plot))
     explorer = zg.explore(trend, million)
-    asyncio.run(moves(f"1M bars, {len(explorer.chart.figure.to_json()) / 1e6:.2f} MB", explorer, "fast", range(8, 12)))
+    asyncio.run(moves(f"1M bars, {len(explorer.chart.figure.spec) / 1e6:.2f} MB", explorer, "fast", range(8, 12)))
     with tempfile.TemporaryDirectory() as folder:
         zg.demo(90, home=f"{folder}/home")
         show("a look by the monitor, 90 days of history", best(zg.monitor(f"{folder}/home").refresh))

@@ -7,13 +7,12 @@ __all__ = ["heat_map", "fold_bars"]
 
 # %% ../../nbs/lib/charts/heat.ipynb #f9ea3372
 from html import escape
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .cards import format_value, label_of
-from .performance import Trace
+from .performance import Drawing, Trace
 from .theme import GAIN, LOSS, MUTED, layout
 from .thinning import plot_times
 
@@ -22,7 +21,7 @@ _BREAK_EVEN = {"profit_factor": 1.0, "win_rate": 0.5}
 _UNSIGNED = ("trades", "exposure", "fees", "funding", "max_drawdown_days")
 
 
-def heat_map(table: pd.DataFrame, stat: str, title: str) -> tuple[list[Trace], dict[str, Any]]:
+def heat_map(table: pd.DataFrame, stat: str, title: str) -> Drawing:
     """Traces and layout for `table`, whose cells are values of `stat`."""
     values = np.where(np.isfinite(table.to_numpy(float)), table.to_numpy(float), np.nan)
     x, y = (
@@ -58,7 +57,10 @@ def fold_bars(folds: pd.DataFrame) -> list[Trace]:
     chosen = [escape(format_value("params", params), quote=False) for params in folds["params"]]
     outcomes = [GAIN if change > 0 else LOSS for change in folds["test_return"]]
     for part, colour in (("train", MUTED), ("test", outcomes)):
-        start, end = plot_times(folds[f"{part}_start"]), plot_times(folds[f"{part}_end"])
+        start, length = (
+            folds[f"{part}_start"],
+            (folds[f"{part}_end"] - folds[f"{part}_start"]).dt.total_seconds() * 1000,
+        )
         sharpes = [format_value("sharpe", value) for value in folds[f"{part}_sharpe"]]
         text = (
             [f"{params}: Sharpe {sharpe}" for params, sharpe in zip(chosen, sharpes, strict=True)]
@@ -66,8 +68,8 @@ def fold_bars(folds: pd.DataFrame) -> list[Trace]:
             else sharpes
         )
         bar = {
-            "base": start,
-            "x": end - start,
+            "base": plot_times(start),
+            "x": length.to_numpy(),
             "y": rows,
             "text": text,
             "marker": {"color": colour},

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 Points = dict[str, NDArray[Any]]
 
 
-def plot_times(times: "pd.Index[Any] | pd.Series[Any]") -> NDArray[np.float64]:
-    return pd.DatetimeIndex(times).as_unit("ms").asi8.astype(np.float64)
+def plot_times(times: "pd.Index[Any] | pd.Series[Any]") -> NDArray[np.str_]:
+    return np.datetime_as_string(pd.DatetimeIndex(times).as_unit("s").asi8.view("datetime64[s]"))
 
 
 def thin_line(series: "pd.Series[float]", buckets: int = 1_000) -> Points:

@@ -15,8 +15,8 @@ import pandas as pd
 
 from ..charts.performance import Trace, equity_traces, performance_layout, price_traces
 from ..charts.theme import SERIES
-from ..charts.thinning import thin_line
-from .widgets import live_figure, redraw
+from ..charts.thinning import plot_times, thin_line
+from .widgets import LiveFigure
 from ..market.candles import Floats
 from ..simulation.result import Result
 
@@ -32,46 +32,36 @@ class Chart:
         self.result, self.window = result, slice(0, len(result.index))
         self.overlays, self.lower = dict[str, Floats](), dict[str, Floats]()
         layout: dict[str, Any] = performance_layout("") | {
-            "yaxis4": {"nticks": 3},
+            "yaxis4": {"nticks": 4},
             "height": 620,
-            "margin": {"l": 60, "r": 10, "t": 30, "b": 25},
+            "margin": {"l": 75, "r": 10, "t": 30, "b": 25},
         }
         for axis, domain in _PANELS.items():
             layout[axis] = layout[axis] | {"domain": domain, "fixedrange": True}
-        layout["xaxis"] |= {"range": self._range()}
-        self.figure = live_figure(self._traces(), layout)
-        self.figure.layout.xaxis.on_change(self._zoomed, "range", "autorange")
-        for markers in self.figure.data[1:4]:
-            markers.on_click(
-                lambda trace, points, _: (
-                    pick(int(trace.customdata[points.point_inds[0]][1])) if points.point_inds else None
-                )
-            )
+        self._layout, self._pick, self.figure = layout, pick, LiveFigure()
+        self.figure.on_msg(lambda _, message, __: self.hear(message))
 
     def draw(self) -> None:
-        redraw(self.figure, self._traces(), xaxis__range=self._range(), xaxis__autorange=False)
+        first, last = self.result.index[[self.window.start, self.window.stop - 1]]
+        half = pd.Timedelta(milliseconds=self.result.bar_ms / 2)
+        edges = plot_times(pd.Index([first - half, last + half]))
+        self.figure.draw(self._traces(), self._layout | {"xaxis": self._layout["xaxis"] | {"range": edges}})
 
     def zoom(self, first: int, last: int) -> None:
         self.window = slice(max(0, first), min(len(self.result.index), max(last, first + 2)))
         self.draw()
 
-    def _range(self) -> list[str]:
-        ends = self.result.index[[self.window.start, self.window.stop - 1]]
-        return [
-            f"{end + pd.Timedelta(milliseconds=pad * self.result.bar_ms):%Y-%m-%d %H:%M:%S}"
-            for end, pad in zip(ends, (-0.5, 0.5), strict=True)
-        ]
-
-    def _zoomed(self, _: Any, edges: Any, whole: Any) -> None:
-        first, last = (
-            (0, len(self.result.index))
-            if whole or not edges
-            else self.result.index.searchsorted(
-                pd.to_datetime(list(edges), utc=True, format="ISO8601").round("s")
+    def hear(self, message: dict[str, Any]) -> None:
+        index = self.result.index
+        if "pick" in message:
+            self._pick(int(message["pick"]))
+        elif message["zoom"]:
+            first, last = index.searchsorted(
+                pd.to_datetime(message["zoom"], utc=True, format="ISO8601").round("s")
             ).tolist()
-        )
-        if whole or (first, last) != (self.window.start, self.window.stop):
-            self.zoom(min(first, len(self.result.index) - 2), last)
+            self.zoom(min(first, len(index) - 2), last)
+        else:
+            self.zoom(0, len(index))
 
     def _traces(self) -> list[Trace]:
         result, window, (bars,) = self.result, self.window, self.result.markets.values()

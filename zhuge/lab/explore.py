@@ -14,7 +14,7 @@ import pandas as pd
 from ..charts.cards import label_of
 from ..core.errors import ZhugeError
 from .explorer import Explorer
-from .widgets import Widget, ipy, live_figure, show
+from .widgets import LiveFigure, Widget, ipy, show
 from ..research.sweep import Sweep
 from ..research.walk import WalkForward
 from ..simulation.metrics import STATS
@@ -37,8 +37,8 @@ class HeatMap(Widget):
         self.how = ipy.Dropdown(
             options=["median", "mean", "max", "min"], description="Others by", disabled=len(names) < 3, **narrow
         )
-        controls, card, drawn = [self.x, self.y, self.stat, self.how], ipy.HTML(), found.plot()
-        self.figure = live_figure(drawn.data, drawn.layout)
+        controls, card = [self.x, self.y, self.stat, self.how], ipy.HTML()
+        self.figure = LiveFigure().draw(*found.heat_map())
         for control in controls:
             control.observe(self._changed, "value")
         show(card, found.card())
@@ -48,17 +48,13 @@ class HeatMap(Widget):
         if self.x.value == self.y.value:  # choosing the other axis's name swaps the two
             (self.y if change.owner is self.x else self.x).value = change.old
             return
-        drawn = self._found.plot(self.x.value, self.y.value, self.stat.value, self.how.value)
-        with self.figure.batch_update():
-            self.figure.data[0].update(drawn.data[0].to_plotly_json() | {"zmid": drawn.data[0].zmid}, overwrite=True)
-            self.figure.update_layout({name: drawn.layout[name] for name in ("title", "height", "xaxis", "yaxis")})
+        self.figure.draw(*self._found.heat_map(self.x.value, self.y.value, self.stat.value, self.how.value))
 
 
 class Folds(Widget):
     def __init__(self, walked: WalkForward) -> None:
-        card, drawn = ipy.HTML(), walked.plot_folds()
+        card, self.figure = ipy.HTML(), LiveFigure().draw(*walked.fold_chart())
         show(card, walked.card())
-        self.figure = live_figure(drawn.data, drawn.layout)
         self.box = ipy.VBox([card, self.figure])
 
 

@@ -14,15 +14,14 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from ..charts.cards import Card, digits
 from ..charts.theme import GAIN, LOSS
+from ..charts.thinning import plot_times
 from ..core.errors import ZhugeError, unknown
 from .chart import Chart
 from .widgets import Widget, ipy, later, show
-from ..market.candles import milliseconds
 from ..research.backtest import Backtest, run_once
 from ..research.bench import Bench, checked_inputs
 from ..research.grids import changed
@@ -80,7 +79,7 @@ class Explorer(Widget):
             if not span[0] < span[1]:
                 raise ZhugeError(f"The range of {name} must run from low to high.")
         sliders = {name: slider(name, value, ranges.get(name)) for name, value in numbers.items()}
-        wide = {"continuous_update": False, "style": _LABEL, "layout": {"width": "98%"}, "placeholder": "none"}
+        wide = {"continuous_update": False, "style": _LABEL, "layout": {"width": "auto"}, "placeholder": "none"}
         rules = {
             name: ipy.Text(getattr(strategy, name) or "", description=name, **wide)
             for name in (*CONDITIONS, *DISTANCES)
@@ -101,18 +100,21 @@ class Explorer(Widget):
         self.lower.observe(lambda _: None if self._quiet else self._draw(), "value")
         self.save.on_click(self._save)
         row = partial(ipy.HBox, layout={"flex_flow": "row wrap"})
-        fields = [part for name, rule in rules.items() for part in (rule, self.errors[name])]
-        pickers = row([self.trade, self.lower, self.path, self.save, self.saved])
+        fields = [
+            ipy.VBox([rule, self.errors[name]], layout={"flex": f"1 1 {'300px' if name in DISTANCES else '470px'}"})
+            for name, rule in rules.items()
+        ]
+        pickers = row([self.trade, self.lower, ipy.HBox([self.path, self.save, self.saved])])
         self.box = ipy.VBox(
             [
-                *fields,
+                row(fields),
                 row(list(sliders.values())),
                 self.errors[""],
                 self.stats,
                 self.verdict,
                 pickers,
-                self.why,
                 self.chart.figure,
+                self.why,
             ]
         )
         self._show()
@@ -151,9 +153,9 @@ class Explorer(Widget):
         strategy, recent = self.strategy, self.result.trades[-_LISTED:]
         rules = [rule for name in (*CONDITIONS, *DISTANCES) if isinstance(rule := getattr(strategy, name), str)]
         self._indicators = {text: priced for rule in rules for text, priced in indicators_in(rule, strategy.params)}
-        days = np.datetime_as_string(milliseconds(pd.Index(recent["entry_time"])).view("datetime64[ms]"), "m")
+        days = plot_times(recent["entry_time"]).tolist()
         labels = [
-            f"{number + 1}: {day.replace('T', ' ')} {side} {pnl:+,.2f}"
+            f"{number + 1}: {day[:10]} {day[11:16]} {side} {pnl:+,.2f}"
             for number, day, side, pnl in zip(recent.index, days, recent["side"], recent["pnl"], strict=True)
         ]
         self._quiet, chosen = True, self.lower.value

@@ -21,7 +21,7 @@ from ..core.journal import EVER
 from ..desk.records import Records
 from ..desk.status import command, find_home
 from .views import DeskView
-from .widgets import Widget, ipy, later, live_figure, redraw, show
+from .widgets import LiveFigure, Widget, ipy, later, show
 from ..market.candles import milliseconds, time_index
 
 # %% ../../nbs/lib/lab/monitor.ipynb #a053d67b
@@ -49,8 +49,12 @@ class Monitor(Widget):
             description="Halt entries", button_style="danger", tooltip="Stops and exits keep working"
         )
         self.halt.on_click(self._halt)
-        layout = performance_layout("", priced=False) | {"height": 280, "margin": {"l": 60, "r": 10, "t": 10, "b": 25}}
-        self.figure = live_figure(equity_traces(self._equity, 1), layout)
+        self._layout = performance_layout("", priced=False) | {
+            "uirevision": "keep the zoom",
+            "height": 280,
+            "margin": {"l": 75, "r": 10, "t": 10, "b": 25},
+        }
+        self.figure = LiveFigure().draw(equity_traces(self._equity, 1), self._layout)
         self.headroom.layout.flex, self.events.layout.flex = "0 0 auto", "1 1 380px"
         beside = ipy.HBox([self.headroom, self.events], layout={"flex_flow": "row wrap"})
         self.box = ipy.VBox([self.summary, self.halt, self.figure, self.positions, beside, self.refusals])
@@ -62,7 +66,7 @@ class Monitor(Widget):
             since = int(milliseconds(self._equity.index[-1:])[0]) + 1 if len(self._equity) else EVER
             if len(fresh := Records(journal, since=since).equity):
                 self._equity = pd.concat([self._equity, fresh])
-                redraw(self.figure, equity_traces(self._equity, view.status["first_cash"]))
+                self.figure.draw(equity_traces(self._equity, view.status["first_cash"]), self._layout)
             show(self.summary, view.summary())
             show(self.positions, view.positions())
             show(self.headroom, view.headroom())

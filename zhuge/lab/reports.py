@@ -15,7 +15,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from ..charts.theme import FONT, INK
+from ..charts.theme import CONFIG, FONT, INK
 from ..core.errors import ZhugeError, concerning, unknown
 from ..core.extras import need
 
@@ -94,7 +94,7 @@ def to_html(notebook: Any, title: str, *, code: bool = False) -> str:
         output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
         if drawn := output.get("data", {}).get(_PLOTLY):
             figures += 1
-            spec = json.dumps(drawn | {"config": {"responsive": True, "displaylogo": False}}).replace("<", "\\u003c")
+            spec = json.dumps(drawn | {"config": CONFIG}).replace("<", "\\u003c")
             drawing = f'<div id="figure{figures}"></div><script>Plotly.newPlot("figure{figures}", {spec})</script>'
             output.data = {"text/html": drawing}
     body, _ = (

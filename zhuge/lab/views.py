@@ -110,7 +110,7 @@ class DeskView:
                 min(10, round(10 * used / limit)) if limit else 10,
             )
             rows.append(
-                [rule, *map(form.format, (used, limit, max(0, limit - used))), "█" * filled + "░" * (10 - filled)]
+                [rule, *map(form.format, (used, limit, max(0, limit - used))), "●" * filled + "○" * (10 - filled)]
             )
         return Card(
             "Headroom",

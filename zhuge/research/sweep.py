@@ -18,7 +18,7 @@ from tqdm.auto import tqdm
 
 from ..charts.cards import Card, label_of, tabulated
 from ..charts.heat import heat_map
-from ..charts.performance import figure
+from ..charts.performance import Drawing, figure
 from ..core.errors import ZhugeError, unknown
 from ..core.extras import need
 from ..market.candles import Floats
@@ -108,9 +108,14 @@ class Sweep:
 
     def plot(self, x: str | None = None, y: str | None = None, stat: str = "sharpe", how: str = "median") -> Any:
         """A heat map of `surface`. A broad plateau is worth more than a lone peak."""
+        return figure(*self.heat_map(x, y, stat, how))
+
+    def heat_map(
+        self, x: str | None = None, y: str | None = None, stat: str = "sharpe", how: str = "median"
+    ) -> Drawing:
         merged = f", {how} over the other parameters" * (len(self.varied) > 2)
         title = f"{label_of(stat)} of {self.best.name}{' on SIMULATED prices' * self.best.simulated}{merged}"
-        return figure(*heat_map(self.surface(x, y, stat, how), stat, title))
+        return heat_map(self.surface(x, y, stat, how), stat, title)
 
     def card(self, count: int = 5) -> Card:
         columns = [

@@ -174,7 +174,7 @@ class Verdict:
         """The evidence, labelled for people."""
         values = {label: (form, getattr(self, name)) for name, (label, form) in EVIDENCE.items()}
         return {
-            label: "never" if value == math.inf else form.format(value)
+            label: "over 100" if label == "Years needed" and value > 100 else form.format(value)
             for label, (form, value) in values.items()
             if value is not None
         }
@@ -218,7 +218,7 @@ def _rule_on(verdict: Verdict) -> tuple[Status, str]:
             f"it made {trades} trade{'s' * (trades != 1)}, and a verdict takes {MIN_TRADES}",
         )
     if verdict.sharpe <= 0 or stats["total_return"] <= 0:
-        return "failed", f"it returned {stats['total_return']:+.1%} after costs, with {record} and {tried}"
+        return "failed", f"it returned {stats['total_return']:+.2%} after costs, with {record}"
     if (losses := int((verdict.result.trades["pnl"] < 0).sum())) < MIN_LOSSES:
         seen = f"only {losses} of its {trades:,} trades lost"
         return "not enough evidence yet", f"{seen}, and it takes {MIN_LOSSES} to know what losing costs"

@@ -19,7 +19,7 @@ from tqdm.auto import tqdm
 
 from ..charts.cards import Card, labelled, tabulated
 from ..charts.heat import fold_bars
-from ..charts.performance import equity_traces, figure
+from ..charts.performance import Drawing, equity_traces, figure
 from ..charts.theme import layout
 from ..core.errors import ZhugeError
 from ..market.candles import Bars, Floats
@@ -83,15 +83,16 @@ class WalkForward(Result):
 
     def plot_folds(self) -> Any:
         """Each fold's training and test window with its Sharpe ratio, over the stitched equity."""
+        return figure(*self.fold_chart())
+
+    def fold_chart(self) -> Drawing:
         axes = {
             "xaxis": {"type": "date", "anchor": "y2"},
             "yaxis": {"domain": (0.45, 1), "autorange": "reversed", "showgrid": False},
             "yaxis2": {"domain": (0, 0.4), "title": {"text": "Equity, out of sample"}, "tickformat": ",.6~r"},
         }
         traces = [*fold_bars(self.folds), equity_traces(self.equity, self.terms.cash)[0]]
-        return figure(
-            traces, layout(self.title, 500) | axes | {"barmode": "overlay", "margin": {"t": 45, "b": 35, "r": 20}}
-        )
+        return traces, layout(self.title, 500) | axes | {"barmode": "overlay", "margin": {"t": 45, "b": 35, "r": 20}}
 
     def card(self) -> Card:
         verdict, table = self.verdict(), tabulated(self.folds, ["test_start", *_FOLD_COLUMNS[4:]])
