@@ -109,9 +109,9 @@ def test_saving_asks_before_it_replaces_a_file():
     Path("trend.toml").write_text("mine")
     explorer = zg.explore(TREND, CANDLES)
     explorer.controls["slow"].value = 70
-    explorer.save.click()
+    explorer.save.button.click()
     assert Path("trend.toml").read_text() == "mine"
-    explorer.save.click()
+    explorer.save.button.click()
     assert zg.Strategy.load("trend.toml") == explorer.strategy != TREND
 
 

@@ -39,7 +39,7 @@ def heat_map(table: pd.DataFrame, stat: str, title: str) -> Drawing:
         "ygap": 2,
         "texttemplate": "%{text}" if len(x) <= 16 and len(y) <= 24 else "",
         "hovertemplate": "%{x}, %{y}: %{text}<extra></extra>",
-        "colorscale": scale,
+        "colorscale": [[place / (len(scale) - 1), colour] for place, colour in enumerate(scale)],
         "zmid": None if stat in _UNSIGNED else _BREAK_EVEN.get(stat, 0),
         "showscale": len(x) > 16 or len(y) > 24,
         "colorbar": {"title": {"text": label_of(stat)}, "thickness": 12},
