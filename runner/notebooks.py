@@ -1,8 +1,8 @@
 """JupyterLab and reports."""
 
 import os
+import re
 import sys
-from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any
@@ -44,9 +44,8 @@ def lab(
 def _typed(text: str) -> Any:
     if text.lower() in (words := {"true": True, "false": False, "none": None}):
         return words[text.lower()]
-    for kind in (int, float):
-        with suppress(ValueError):
-            return kind(text) if any(map(str.isdigit, text)) else text
+    if number := re.fullmatch(r"-?(?:0|[1-9]\d*|(?=\.\d))(\.\d+)?([eE][-+]?\d+)?", text):  # 007 stays text
+        return float(text) if any(number.groups()) else int(text)
     return text
 
 

@@ -49,12 +49,32 @@ def test_a_position_stays_with_the_version_that_opened_it(home):
     assert [state for *_, state in states()] == ["replaced", "retired"]
 
 
-def test_a_retired_file_stays_retired_until_it_is_edited(home):
+def test_a_desk_started_from_another_folder_keeps_its_files_and_one_put_back_runs_again(home, monkeypatch, tmp_path):
+    Path("strategies").mkdir()
+    HOLD.save("strategies/hold.toml")
+    zg.demo(1, home=home)
+    monkeypatch.chdir(home)
+    zg.demo(1, home=home)
+    assert (
+        states() == [["hold", "file", "active"]]
+        and zg.open_journal().events["text"].str.contains("does not exist").any()
+    )
+    monkeypatch.chdir(tmp_path)
+    zg.retire("hold")
+    Path("strategies/hold.toml").rename("aside")
+    zg.demo(1, home=home)
+    Path("aside").rename("strategies/hold.toml")
+    zg.demo(1, home=home)
+    assert states()[-1] == ["hold", "file", "active"]
+
+
+def test_a_retired_file_stays_retired_until_it_is_edited(home, monkeypatch):
     Path("strategies").mkdir()
     for strategy in (HOLD, HOLD):
         strategy.save("strategies/hold.toml")
         zg.demo(1, home=home)
     zg.retire("hold")
+    monkeypatch.setenv("ZHUGE_DESK__SYMBOLS", "DOGE")
     zg.demo(1, home=home)
     HOLD.replace(stop=0.1).save("strategies/hold.toml")
     zg.demo(1, home=home)

@@ -85,6 +85,7 @@ def test_a_slider_is_a_counted_backtest_and_a_bad_rule_changes_nothing():
     assert explorer.result.stats.equals(zg.backtest(wanted, CANDLES, fee=0.001).stats)
     explorer.controls["long"].value = "clsoe > 0"
     assert "Did you mean close" in explorer.errors["long"].value and explorer.strategy == wanted
+    assert explorer.save.button.disabled
     explorer.controls["long"].value = "<b>"
     assert "<b>" not in explorer.errors["long"].value
     explorer.controls["long"].value = "close < 0"
@@ -132,6 +133,7 @@ def test_a_heat_map_over_any_two_parameters():
     np.testing.assert_allclose(heat.figure.traces[0]["z"], expected)
     assert heat.figure.traces[0]["y"] == ["0.02", "none"]
     assert zg.sweep(TREND, CANDLES, {"fast": [5, 10]}).surface().shape == (1, 2)
+    assert zg.sweep(TREND, CANDLES, {"target": [None, *np.linspace(0.01, 0.011, 70)]}).surface().shape == (1, 13)
     with pytest.raises(zg.ZhugeError, match="Did you mean slow"):
         found.plot("fast", "slwo")
 

@@ -25,7 +25,8 @@ def heat_map(table: pd.DataFrame, stat: str, title: str) -> Drawing:
     """Traces and layout for `table`, whose cells are values of `stat`."""
     values = np.where(np.isfinite(table.to_numpy(float)), table.to_numpy(float), np.nan)
     x, y = (
-        [escape(format_value("", name), quote=False) for name in axis.tolist()] for axis in (table.columns, table.index)
+        [escape(f"{name:.10g}" if isinstance(name, float) else str(name), quote=False) for name in axis.tolist()]
+        for axis in (table.columns, table.index)
     )
     text = [[format_value(stat, value).replace("n/a", "") for value in row] for row in values.tolist()]
     scale = ["#f5f6f8", "#7fa0d8"] if stat in _UNSIGNED else ["#dd7a6c", "#f5f6f8", "#4db5ab"]

@@ -34,6 +34,7 @@ class Deployment:
     version: str
     definition: dict[str, Any]
     origin: str
+    written: str  # the version as its author wrote it, before the desk's symbols and timeframe filled it in
     since: int
     until: int | None = None
     ended: str | None = None  # replaced, retired, or removed from the folder
@@ -49,23 +50,33 @@ def version_of(strategy: Strategy) -> str:
 
 def deployments(journal: Journal) -> list[Deployment]:
     """Every deployment, oldest first. A name has one version at a time."""
-    found, active = list[Deployment](), dict[str, int]()
+    found, latest = list[Deployment](), dict[object, int]()
     for event in journal.events(["deployed", "retired"]):
-        data = event.data
-        if (place := active.pop(data["name"], None)) is not None:
-            found[place] = replace(found[place], until=event.time, ended=data.get("why", "replaced"))
+        data, name = event.data, event.data["name"]
+        removal = data.get("why") == "removed"  # of a file, whose version may have ended already
+        place = latest.get((name, data["origin"]) if removal else name)
+        if place is not None and (removal or not found[place].ended):
+            found[place] = replace(
+                found[place], until=found[place].until or event.time, ended=data.get("why", "replaced")
+            )
         if event.kind == "deployed":
-            active[data["name"]] = len(found)
-            found.append(Deployment(data["name"], data["version"], data["definition"], data["origin"], event.time))
+            latest[name] = latest[name, data["origin"]] = len(found)
+            found.append(Deployment(**data, since=event.time))
     return found
 
 
-def write_deployment(journal: Journal, time: int, strategy: Strategy, origin: str) -> None:
+def write_deployment(journal: Journal, time: int, strategy: Strategy, origin: str, written: str = "") -> None:
     definition = strategy.model_dump(mode="json", exclude_defaults=True)
     journal.append(
         time,
         "deployed",
-        {"name": strategy.name, "version": version_of(strategy), "definition": definition, "origin": origin},
+        {
+            "name": strategy.name,
+            "version": version_of(strategy),
+            "definition": definition,
+            "origin": origin,
+            "written": written,
+        },
     )
 
 
@@ -109,19 +120,28 @@ def deploy(
     )
     _check_features(strategy, settings.features)
     with closing(Journal(journal_path(folder))) as journal, journal.transaction():
-        if version_of(strategy) not in [one.version for one in deployments(journal) if not one.ended]:
+        before = next((one for one in deployments(journal) if one.name == strategy.name and not one.ended), None)
+        if replaces := not before or before.version != version_of(strategy):
             write_deployment(journal, desk_time(journal), strategy, "notebook")
+        simulated = simulated or journal.get("prices") == "simulated"
     state = (
         "is running, and trades it from the next bar."
         if is_running(folder)
-        else "is not running. `zhuge live` starts it."
+        else f"is not running. `zhuge live{' --simulated' * simulated}` starts it."
     )
     facts = {
         "Version": version_of(strategy),
         "Timeframe": str(strategy.timeframe),
         "Symbols": ", ".join(strategy.symbols),
     }
-    return Card(f"Deployed {strategy.name} on paper", facts, [f"The desk in {folder} {state}"], wide=True)
+    if before and replaces:
+        facts["Replaces"] = f"{before.version} on {', '.join(before.definition['symbols'])}"
+    return Card(
+        f"Deployed {strategy.name} on paper",
+        facts,
+        [f"The {'SIMULATED ' * simulated}desk in {folder} {state}"],
+        wide=True,
+    )
 
 
 def retire(name: str, *, home: Path | str | None = None, simulated: bool = False) -> None:

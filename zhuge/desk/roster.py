@@ -57,30 +57,31 @@ class Roster:
             if settings.strategies != DeskSettings().strategies and not settings.strategies.is_dir():
                 raise ZhugeError(f"The strategies folder {settings.strategies} does not exist.")
             load_features(settings.features)
-            strategies = [for_desk(Strategy.load(path), settings) for path in (paths if own else starter_files())]
+            written = [Strategy.load(path) for path in (paths if own else starter_files())]
+            strategies = [for_desk(strategy, settings) for strategy in written]
             check_distinct(strategies)
         except ZhugeError as error:
             if not report:
                 raise
             return report(f"{error} The desk goes on with the versions that it had.")
+        last = {one.name: one for one in deployments(self._journal) if one.origin != "notebook"}
+        if not settings.strategies.is_dir() and any(one.origin == "file" and not one.ended for one in last.values()):
+            missing = f"{settings.strategies.absolute()} does not exist"
+            return self._desk.trouble(f"{missing}, so the desk goes on with the strategy files that it last read.")
         with self._journal.transaction():
-            last = {one.name: one for one in deployments(self._journal) if one.origin != "notebook"}
-            for strategy in strategies:
+            for strategy, text in zip(strategies, map(version_of, written), strict=True):
                 before, origin = last.get(strategy.name), "file" if own else "starter"
-                if (
-                    not before
-                    or (before.version, before.origin) != (version_of(strategy), origin)
-                    or before.ended == "removed"
-                ):
-                    write_deployment(self._journal, self._desk.ledger.clock.now(), strategy, origin)
+                edited = not before or (before.written, before.origin) != (text, origin) or before.ended == "removed"
+                if edited or (before and not before.ended and before.version != version_of(strategy)):
+                    write_deployment(self._journal, self._desk.ledger.clock.now(), strategy, origin, text)
             for origin in ("file", "starter"):
                 self._withdraw(origin, keep={strategy.name for strategy in strategies})
         return None
 
     def _withdraw(self, origin: str, keep: set[str]) -> None:
-        for one in deployments(self._journal):
-            if one.origin == origin and not one.ended and one.name not in keep:
-                self._desk.ledger.note("retired", name=one.name, why="removed")
+        for one in {one.name: one for one in deployments(self._journal) if one.origin == origin}.values():
+            if one.ended != "removed" and one.name not in keep:
+                self._desk.ledger.note("retired", name=one.name, origin=origin, why="removed")
 
     def _staff(self, held: set[tuple[str, str]]) -> None:
         desk, latest = self._desk, {one.version: one for one in deployments(self._journal)}

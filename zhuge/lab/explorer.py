@@ -38,7 +38,7 @@ _LABEL = {"description_width": "72px"}
 def slider(name: str, value: float, span: tuple[float, float] | None = None) -> Any:
     options = {"description": name, "continuous_update": False, "style": _LABEL, "layout": {"width": "330px"}}
     low, high = span or sorted((value / 4, value * 4) if value else (-1, 1))
-    if isinstance(value, int):
+    if all(isinstance(number, int) for number in (value, *(span or ()))):
         low, high = (low, high) if span or value <= 0 else (max(low, 2), max(high, 10))
         return ipy.IntSlider(value=value, min=min(value, math.ceil(low)), max=max(value, int(high)), **options)
     step = 10.0 ** math.floor(math.log10((high - low) / 30))
@@ -66,7 +66,8 @@ class SaveButton(Widget):
             self.said.value = f"{path.name} exists. Press again to replace it."
         else:
             try:
-                self._strategy().save(path)
+                strategy = self._strategy()
+                (strategy if "name" in strategy.model_fields_set else strategy.replace(name=path.stem)).save(path)
                 self.said.value = f"Saved {path.name}"
             except ZhugeError as error:
                 self.said.value = str(error)
@@ -160,6 +161,7 @@ class Explorer(Widget):
         try:
             self.result = self._run(changed(self.strategy, values))
         except ZhugeError as refusal:
+            self.save.button.disabled = True  # it would save the last good strategy, not what the fields show
             field, _, message = str(refusal).removeprefix(f"{self.strategy.name}: ").partition(": ")
             error, message = (self.errors[field], message) if field in self.errors else (self.errors[""], str(refusal))
             error.value, error.layout.display = (
@@ -189,7 +191,7 @@ class Explorer(Widget):
             chosen if chosen in lower else next(iter(lower), None),
             "",
         )
-        self._quiet, self.save.said.value = False, ""
+        self._quiet, self.save.said.value, self.save.button.disabled = False, "", False
         show(self.stats, self.result.card())
         self._draw()
         show(self.verdict, Card(f"Trials on this market: {count_on(self.result.markets):,}. Weighing the evidence…"))

@@ -11,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from ..core.errors import ZhugeError
 from ..core.settings import load_settings
 from ..market.simulated import simulated_candles
 from ..market.sources import named_candles
@@ -29,6 +30,8 @@ def report_inputs(
     found = find_strategy(str(strategy))
     usual = found.timeframe or settings.desk.timeframe
     if not candles:
+        if start or end:
+            raise ZhugeError("start and end go with candles. With none named, the market is simulated.")
         return (
             found,
             {"BTC/USDT": simulated_candles(timeframe=timeframe or usual, days=730)},

@@ -51,7 +51,12 @@ class DeskView:
         figures = labelled({"equity": now["equity"]}) | figures | {"Open positions": str(len(now["positions"]))}
         as_of = f", as of {format_time(now['time'])} UTC" if now["time"] else ""
         accent = LOSS if now["halted"] else GAIN if now["running"] else MUTED
-        return Card(f"The paper desk{label} is {state_of(now)}{as_of}", figures, warnings_in(now), accent=accent)
+        return Card(
+            f"The paper desk{label} is {state_of(now)}{as_of}",
+            figures,
+            warnings_in(now) if now["prices"] else [f"No desk has run in {self.home}.", *warnings_in(now)],
+            accent=accent,
+        )
 
     def period(self) -> Card:
         trades, change = self.records.trades, self.status["equity"] - self.opening_equity

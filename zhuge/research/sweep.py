@@ -97,7 +97,9 @@ class Sweep:
         for name, known in ((x, names), (y, names), (stat, list(STATS)), (how, ["median", "mean", "max", "min"])):
             if name and name not in known:
                 raise unknown("name", name, known)
-        rows, columns = (_axis(self.table[name]) if name else pd.Series("", self.table.index) for name in (y, x))
+        rows, columns = (
+            _axis(self.table[name], bool(x and y)) if name else pd.Series("", self.table.index) for name in (y, x)
+        )
         return (
             self.table[stat]
             .groupby([rows.rename("y"), columns.rename("x")], observed=True)
@@ -142,10 +144,13 @@ class Sweep:
         return self.card()._repr_html_()
 
 
-def _axis(values: "pd.Series[Any]") -> "pd.Series[Any]":
+def _axis(values: "pd.Series[Any]", crossed: bool) -> "pd.Series[Any]":
     """A search gives hardly two values alike, so many are gathered into twelve bins, named by their middles."""
-    if values.nunique() > 60 and pd.api.types.is_numeric_dtype(values):
-        return pd.cut(values, 12).map(lambda span: float(f"{span.mid:.3g}"))
+    distinct = values.nunique()
+    if pd.api.types.is_numeric_dtype(values) and (distinct > 60 or (crossed and distinct > max(12, len(values) / 2))):
+        width = (values.max() - values.min()) / 12
+        middles = values.min() + (((values - values.min()) // width).clip(upper=11) + 0.5) * width
+        values = middles.round(1 - int(np.floor(np.log10(width))))
     return values.astype(object).fillna("none") if values.hasnans else values
 
 
