@@ -99,7 +99,7 @@ def test_being_long_in_a_rising_market_is_not_timing():
 def test_a_first_run_on_a_short_slice_does_not_cancel_the_deflation():
     candles, sets = (
         audit_market(1),
-        [{"long": f"hint{n} > 0 and sma(200) > 0", "exit_long": f"hint{n} < 0"} for n in range(25)],
+        [{"long": f"change(1)[{200 + 9 * n}] > 0.01", "max_bars": 2} for n in range(25)],
     )
     for part in (candles[:100], candles):
         verdict = zg.sweep(zg.Strategy(long="False", stop=0.1), part, sets).verdict()
@@ -127,7 +127,9 @@ def test_an_edge_that_comes_by_the_clock_passes():
 
 
 def test_the_best_of_several_symbols_answers_for_them_all():
-    result = zg.backtest(zg.Strategy(long="hint0 > 0", stop=0.1), {f"S{seed}": audit_market(seed) for seed in range(6)})
+    result = zg.backtest(
+        zg.Strategy(long="rsi(5) < 30", stop=0.1, max_bars=5), {f"S{seed}": audit_market(seed) for seed in range(6)}
+    )
     assert (result.verdict().trials, result.by_symbol["S0"].verdict().effective_trials) == (1, 6)
 
 

@@ -40,8 +40,13 @@ def _refuse_look_ahead(
     spread = np.geomspace(min(longest, 100), longest, 8).astype(int).tolist()
     known = np.nan_to_num(whole[:longest], nan=np.inf)
     changes = np.flatnonzero(known[1:] != known[:-1])[:30] + 2
-    for cut in sorted({*spread, *range(max(2, middle - 20), middle), *changes.tolist(), *(changes - 1).tolist()} - {1}):
-        early = compute(candles.iloc[:cut])
+    for cut in sorted(
+        {2, *spread, *range(max(2, middle - 20), middle), *changes.tolist(), *(changes - 1).tolist()} - {1}
+    ):
+        try:
+            early = compute(candles.iloc[:cut])
+        except ZhugeError:
+            continue  # it may need more bars than that to run at all
         if len(changed := np.flatnonzero(~np.isclose(early, whole[:cut], 1e-9, scale * 1e-12, equal_nan=True))):
             bar = changed[0]
             raise ZhugeError(
