@@ -100,7 +100,6 @@ def compare(label, fields, candles, sets, theirs=baseline.run):
     engine = min(ENGINES, key=lambda engine: best(lambda: theirs(candles, sets[::50], engine), 1))
     took = best(lambda: ours(fields, candles, sets), 3)
     show(label, took, once(lambda: theirs(candles, sets, engine)))
-    return took
 
 
 GROWTH = """
@@ -136,8 +135,9 @@ def growth(bars, copies, workers):
 
 def main():
     walk, sol, stops = baseline.random_walk(100_000, 1), real.candles("SOL", "5m"), (0.005, 0.01, 0.015, 0.02)
-    one_core = compare("1,000 sets on 100k random bars, one core", CROSS, walk, baseline.GRID)
-    show("the same on two cores", best(lambda: ours(CROSS, walk, baseline.GRID, 2)), one_core, "one core")
+    compare("1,000 sets on 100k random bars, one core", CROSS, walk, baseline.GRID)
+    turns = [[once(lambda n=n: ours(CROSS, walk, baseline.GRID, n)) for n in (2, 1)] for _ in range(7)]
+    show("the same on two cores, timed in turns", *np.median(turns, axis=0), "one core")
     compare("the same on a year of real 5m bars", CROSS, sol, baseline.GRID)
     compare(
         "channel breakouts",
